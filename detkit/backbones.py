@@ -15,7 +15,7 @@ from timm.models._features import FeatureGetterNet
 from torch import Tensor, nn
 
 from .boxes import Size
-from .messages import DetkitError
+from .messages import DetkitError, quiet
 
 # %% ../nbs/22_backbones.ipynb #c0fd5765
 @cache
@@ -41,11 +41,18 @@ class Backbone(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, name: str, size_wh: Size, strides: Sequence[int], pretrained: bool = True) -> None:
+    def __init__(
+        self,
+        name: str,
+        size_wh: Size,
+        strides: Sequence[int],
+        pretrained: bool = True,
+        depths: Sequence[float] = (0.5, 1),
+    ) -> None:
         super().__init__()
         offered = _strides(name)
         if transformer := len(set(offered)) == 1:
-            levels = [len(offered) // 2 - 1, len(offered) - 1][-len(strides) :]
+            levels = sorted({max(0, round(depth * len(offered)) - 1) for depth in depths})
         else:
             nearest = {min(offered, key=lambda have: abs(have - want)) for want in strides}
             levels = sorted(len(offered) - 1 - offered[::-1].index(stride) for stride in nearest)
@@ -53,7 +60,8 @@ class Backbone(nn.Module):
         if getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
             options["img_size"] = size_wh[::-1]
         try:
-            net = timm.create_model(name, pretrained, **options)
+            with quiet("timm"):  # it reports the classifier's weights as unexpected
+                net = timm.create_model(name, pretrained, **options)
         except (OSError, RuntimeError) as error:
             cause = str(error).partition("\n")[0]
             raise DetkitError(

@@ -27,6 +27,7 @@ class Architecture(msgspec.Struct, frozen=True):
     backbone: str
     strides: tuple[int, ...]
     options: dict[str, Any]
+    depths: tuple[float, ...] = (0.5, 1)
 
 
 class Preprocessing(msgspec.Struct, frozen=True):

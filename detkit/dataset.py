@@ -43,7 +43,7 @@ def _held_out(split: Split, groups: np.ndarray, fraction: float, seed: int) -> n
         if sizes[group] <= room + sizes[group] // 2 and sizes[group] < len(split) and (in_train[present] > 1).all():
             in_train[present] -= 1
             chosen.append(group)
-            if (room := room - sizes[group]) <= 0:
+            if (room := room - int(sizes[group])) <= 0:
                 break
     return np.isin(groups, chosen)
 

@@ -24,7 +24,7 @@ def sample_bilinear(table: Tensor, image: Tensor, x: Tensor, y: Tensor) -> Tenso
     Plain gathers, since `grid_sample` has no backward pass on Apple GPUs and is slow in ONNX Runtime.
     """
     _, height, width, _, channels = table.shape
-    x, y = (x - 0.5).clamp(0, width - 1.001), (y - 0.5).clamp(0, height - 1.001)
+    x, y = (x - 0.5).clamp(0.0, width - 1.001), (y - 0.5).clamp(0.0, height - 1.001)
     left, top = x.floor(), y.floor()
     first = ((image[:, None, None] * height + top.long()) * width + left.long()) * 4 + torch.arange(4, device=x.device)[
         :, None

@@ -91,7 +91,9 @@ def expand_sources(sources: Any) -> Iterator[ImageLike | DetkitError]:
             raise DetkitError(f"Cannot predict on a {type(source).__name__}. Give paths, PIL images or numpy arrays")
         elif isinstance(source, str | os.PathLike) and os.path.isdir(source):
             files = [path for path in walk(os.fspath(source)) if path.lower().endswith(IMAGE_SUFFIXES + VIDEO_SUFFIXES)]
-            yield from files or [DetkitError(f"{source}: holds no images or videos")]
+            yield from files
+            if not files:
+                yield DetkitError(f"{source}: holds no images or videos")
         else:
             yield source
 

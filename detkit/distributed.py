@@ -14,7 +14,6 @@ from typing import Any, TypeVar
 import numpy as np
 import torch.distributed as dist
 from fastai.callback.core import Callback
-from torch import Tensor
 
 from .devices import best_device
 from .messages import require
@@ -33,7 +32,7 @@ def process_count() -> int:
 def accelerator() -> Any:
     """Join the other processes. detkit sets its own precision, whatever accelerate is configured with."""
     joined = require("accelerate", "distributed").Accelerator(cpu=best_device().type == "cpu", mixed_precision="no")
-    atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+    atexit.register(lambda: dist.destroy_process_group() if dist.is_initialized() else None)
     return joined
 
 
@@ -70,16 +69,16 @@ class DataParallel(Callback):
     order = -20
 
     def before_fit(self) -> None:
-        # Anew for each fit, as `freeze` changes which weights have gradients.
-        accelerator().free_memory()
-        self.wrapped = accelerator().prepare_model(self.learn.network)
+        self.wrapped = None  # anew for each fit, as `freeze` changes which weights have gradients
 
     def before_train(self) -> None:
+        if self.wrapped is None:
+            accelerator().free_memory()
+            self.wrapped = accelerator().prepare_model(self.learn.network)
         self.learn.model = self.wrapped
 
     def after_train(self) -> None:
         self.learn.model = self.learn.network
-        buffer: Tensor
         for name, buffer in self.learn.network.learned_state().items():
             if "running_" in name:  # batch norm's statistics come from each process's own last batch
                 dist.broadcast(buffer, 0)

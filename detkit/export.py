@@ -6,7 +6,6 @@
 __all__ = ['export_onnx']
 
 # %% ../nbs/46_export.ipynb #f981ff47
-import logging
 import warnings
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from torch import Tensor, nn
 from .detector import Detector
 from .files import PathLike, staged, unused
 from .images import load_squished
-from .messages import DetkitError, require
+from .messages import DetkitError, quiet, require
 from .network import Network
 from .scenes import make_scene
 
@@ -33,12 +32,8 @@ class _Whole(nn.Module):
 
 
 def _traced(network: Network, images: np.ndarray) -> Any:
-    loggers = [logging.getLogger(name) for name in ("torch.onnx", "onnxscript", "onnx_ir")]
-    levels = [logger.level for logger in loggers]
     try:
-        for logger in loggers:
-            logger.setLevel(logging.ERROR)
-        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        with quiet("torch.onnx", "onnxscript", "onnx_ir"), warnings.catch_warnings(action="ignore"), torch.no_grad():
             program: Any = torch.onnx.export(
                 _Whole(network).eval(),
                 (torch.from_numpy(images),),
@@ -52,9 +47,6 @@ def _traced(network: Network, images: np.ndarray) -> Any:
         raise DetkitError(
             "This backbone cannot be exported to ONNX: " + str(error.__cause__ or error).partition("\n")[0]
         ) from error
-    finally:
-        for logger, level in zip(loggers, levels):
-            logger.setLevel(level)
     model = program.model_proto
     for part in (*model.graph.node, *model.graph.value_info, model.graph):
         del part.metadata_props[:]  # stack traces, with this computer's paths

@@ -83,7 +83,14 @@ class Feed:
         parts: list[object] = [_VERSION, PIL.__version__, self.size_wh]
         if self.frozen:
             body, device, plan = self.frozen.body, self.frozen.device, self.frozen.card.architecture
-            parts += [plan.backbone, plan.strides, checksum(body.state_dict()), device.type, uses_bf16(body, device)]
+            parts += [
+                plan.backbone,
+                plan.strides,
+                plan.depths,
+                checksum(body.state_dict()),
+                device.type,
+                uses_bf16(body, device),
+            ]
         return repr(parts)
 
     def _key(self, item: _Item) -> str:

@@ -21,7 +21,7 @@ from .box_ops import OBJECT, candidates, detections, from_centres, take, to_cent
 from .boxes import Size
 from .heads import Head
 from .losses import CompoundLoss
-from .messages import DetkitError, require
+from .messages import DetkitError, quiet, require
 
 # %% ../nbs/29_hub.ipynb #e5412c8e
 HUB_PREFIX = "hf:"
@@ -32,14 +32,8 @@ _CLASS_LAYER = re.compile(r"(class_labels_classifier|class_embed(\.\d+)?|score_h
 def _transformers() -> Iterator[Any]:
     """The library, without its reports on loading."""
     transformers = require("transformers", "hub")
-    logging = transformers.utils.logging
-    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    try:
+    with quiet("transformers", "timm"):
         yield transformers
-    finally:
-        logging.set_verbosity(level)
-        (logging.enable_progress_bar if bars else logging.disable_progress_bar)()
 
 
 @dataclass

@@ -88,7 +88,7 @@ class DetectionInterpretation:
         precision, recall = coco_tables(self._evaluation)[0][0, ..., 0], np.linspace(0, 1, 101)
         names = list(self.scores["per_class"])[:_MOST_CLASSES]
         return curves(
-            {name: (recall.tolist(), precision[:, self.classes.index(name)]) for name in names},
+            {name: (recall.tolist(), precision[:, self.classes.index(name)].tolist()) for name in names},
             "recall",
             unit_square=True,
         )

@@ -26,7 +26,7 @@ from torch.nn.functional import pad
 from .anchor_head import kmeans_anchors
 from .backbones import size_step
 from .boxes import Objects
-from .callbacks import AverageWeights, CyclicalLR, Deadline, FiniteSteps, PrepareData
+from .callbacks import AverageWeights, CyclicalLR, Deadline, FiniteSteps
 from .card import Architecture, Card, Preprocessing
 from .detector import Detector
 from .distributed import DataParallel, process_count
@@ -59,8 +59,10 @@ class _PadDetections(Callback):
 class BoxLearner(Learner):
     """A `Learner` whose defaults come from a `Recipe`."""
 
+    loss_grad: Any
+
     def __init__(self, dls: BoxLoaders, network: Network, recipe: Recipe, loss: dict[str, Any], **options: Any) -> None:
-        task, groups, loss_func = dls.task, network.parameter_groups(), network.loss(**loss)
+        task, groups, loss_func = dls.task, network.parameter_groups(), network.make_loss(**loss)
         scorer = Scorer(task.name, task.classes, network.card.preprocessing.size_wh)
         self.network, self.recipe = network, recipe
         self.parts = 1  # pieces that a batch is cut into, once the GPU has run out of memory
@@ -68,9 +70,19 @@ class BoxLearner(Learner):
         options["metrics"] = [*columns, *options.get("metrics", [])]
         defaults = {"loss_func": loss_func, "opt_func": partial(Adam, mom=0.9), "lr": recipe.lr, "wd": recipe.wd}
         super().__init__(dls, network, splitter=lambda _: groups, **defaults | options)
-        self.add_cbs([PrepareData(), scorer, FiniteSteps(recipe.clip), _PadDetections()])
+        self.add_cbs([scorer, FiniteSteps(recipe.clip), _PadDetections()])
         self.add_cbs([AverageWeights()] * recipe.average + [DataParallel()] * (process_count() > 1))
         self.recorder.loss = ImageMean("loss", lambda learn: learn.loss)
+
+    def prepare(self) -> None:
+        """Decode the images and compute a frozen backbone's features, unless that has been done."""
+        for loader in self.dls.loaders:
+            loader.dataset.prepare()
+
+    def fit(self, *args: Any, **options: Any) -> None:
+        """fastai's `fit`, after `prepare`."""
+        self.prepare()
+        super().fit(*args, **options)
 
     def fine_tune(self, epochs: int, base_lr: float | None = None, **options: Any) -> None:
         """fastai's `fine_tune`, at this model's own rates unless others are given."""
@@ -193,14 +205,14 @@ def _new_card(task: Task, name: str, backbone: str | None, anchors: str | None) 
     size_wh = choose_size(
         train, size_step(backbone), task.device, task.size or recipe.side, bool(recipe.side or task.tile)
     )
-    architecture = Architecture(name, recipe.head, backbone, recipe.strides, options)
+    architecture = Architecture(name, recipe.head, backbone, recipe.strides, options, recipe.depths)
     return Card(
         task.name,
         task.classes,
         architecture,
         Preprocessing(*size_wh, tile=task.tile),
         0.0 if task.name == "largest" else 0.3,
-    )  # type: ignore[arg-type]
+    )
 
 
 def _continued_card(task: Task, start: Card) -> Card:

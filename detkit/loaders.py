@@ -9,7 +9,7 @@ __all__ = ['target_objects', 'BoxLoader', 'Task', 'BoxLoaders', 'detection_dls',
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -93,7 +93,7 @@ class BoxLoader(DataLoader):
 class Task:
     """What there is to learn, and what the user chose about feeding it. None leaves a choice to the model."""
 
-    name: str
+    name: Literal["detect", "largest"]
     train: Split
     valid: Split
     tile: int | None

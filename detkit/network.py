@@ -53,7 +53,9 @@ class Network(nn.Module):
         reuse_freed_memory()
         self.card, self.frozen, self.full_precision = card, frozen, False
         plan, size_wh = card.architecture, card.preprocessing.size_wh
-        self.body = Backbone(plan.backbone, size_wh, plan.strides, pretrained) if plan.backbone else _NoBackbone()
+        self.body = (
+            Backbone(plan.backbone, size_wh, plan.strides, pretrained, plan.depths) if plan.backbone else _NoBackbone()
+        )
         self.head = FAMILIES[plan.head][0](self.body, size_wh, len(card.classes), **plan.options)
         self.body.requires_grad_(not frozen).train(not frozen)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -85,7 +87,7 @@ class Network(nn.Module):
         """(B, K, 6) detections for (B, H, W, 3) bytes."""
         return self.head.decode(self(torch.from_numpy(images).to(self.device))).cpu().numpy()
 
-    def loss(self, **options: Any) -> CompoundLoss:
+    def make_loss(self, **options: Any) -> CompoundLoss:
         """The loss that goes with this head."""
         return FAMILIES[self.card.architecture.head][1](self.head, **options)
 

@@ -29,6 +29,7 @@ class Recipe:
     frozen: bool
     lr: float
     options: dict[str, Any] = field(default_factory=dict)
+    depths: tuple[float, ...] = (0.5, 1)  # of the blocks that a transformer backbone gives
     side: int | None = None  # a square of this size; None chooses a size and proportions from the data
     bs: int = 8  # on a CPU
     gpu_bs: int = 16
@@ -83,7 +84,17 @@ RECIPES = {
     },
     "largest": {
         "accurate": Recipe(
-            "pooled", _DINO, (16, 32), True, 4e-3, {"width": 64, "depth": 3}, side=224, bs=16, gpu_bs=32, mirror=True
+            "pooled",
+            _DINO,
+            (16, 32),
+            True,
+            4e-3,
+            {"width": 64, "depth": 3},
+            (0.75, 1),
+            side=224,
+            bs=16,
+            gpu_bs=32,
+            mirror=True,
         ),
         "classic": Recipe(
             "classic",

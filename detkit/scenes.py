@@ -121,9 +121,11 @@ def make_scene(
     """One scene and its objects. `things` bounds their number and `sides` their size in pixels."""
     rng = np.random.default_rng(seed)
     scene = _ground(size_wh, 1.6 * max(sides[1], 100), rng)
-    boxes, labels = np.zeros((0, 4)), []
+    boxes, labels = np.zeros((0, 4)), list[str]()
     # Large things go behind small ones.
-    for side in np.sort(np.exp(rng.uniform(*np.log(sides), rng.integers(things[0], things[1] + 1))))[::-1]:
+    for side in np.sort(
+        np.exp(rng.uniform(np.log(sides[0]), np.log(sides[1]), rng.integers(things[0], things[1] + 1)))
+    )[::-1]:
         label = SCENE_CLASSES[rng.integers(len(SCENE_CLASSES))]
         sprite = _sprite(label, side, rng)
         solid = sprite.getchannel("A").point(lambda alpha: 255 * (alpha > 64))

@@ -26,7 +26,8 @@ def _box(shape: Element) -> list[float] | None:
         case "polygon":
             return enclosing([float(value) for value in re.split("[,;]", shape.attrib["points"].strip(" ;"))])
         case "ellipse":
-            return around_ellipse(*values("cx", "cy", "rx", "ry"), degrees)
+            x, y, radius_x, radius_y = values("cx", "cy", "rx", "ry")
+            return around_ellipse(x, y, radius_x, radius_y, degrees)
         case "mask":
             left, top, width, height = values("left", "top", "width", "height")
             return [left, top, left + width, top + height]
