@@ -48,7 +48,7 @@ class ArrayCache:
 
     def __init__(self) -> None:
         self._memory: dict[str, Entry] = {}
-        self._memory_left = _budget("DETKIT_MEMORY_GB", 1)
+        self._memory_left = _budget("DETKIT_MEMORY_GB", 0.5)
         self._disk_budget = _budget("DETKIT_CACHE_GB", 20)
         self._folder, self._started = cache_folder() / "arrays", time.time() - 1
         self._old: list[tuple[float, int, str]] | None = None  # newest first

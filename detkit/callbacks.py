@@ -124,7 +124,7 @@ class Deadline(Callback):
         spent, closing = time.monotonic() - self.start, self.closing
         if closing is None:  # a guess until it has been timed: a validation batch costs about half a training one
             closing = 1 + 0.6 * len(self.dls.valid) * spent / max(1, self.iter)
-        position = self.done + (1 - self.done) * spent / max(1e-3, self.end - closing - self.start)
+        position = self.done + (1 - self.done) * spent / max(2, self.end - closing - self.start)
         self.learn.pct_train = self.position = min(1.0, max(gather(position)))
 
     def after_batch(self) -> None:

@@ -122,7 +122,7 @@ class PooledHead(LargestHead):
         self.merge = Merge(body.channels, width)
         self.trunk = nn.Sequential(*(Residual(conv_block(width, width, dilation=2 ** (i % 3))) for i in range(depth)))
         self.out = nn.Conv2d(width, 10, 1)  # 4 distances, then attention: for each edge, for the box, for the class
-        self.classify = nn.Sequential(nn.Dropout(0.2), nn.Linear(2 * sum(body.channels), class_count))
+        self.classify = nn.Sequential(nn.Dropout(0.4), nn.Linear(2 * sum(body.channels), class_count))
         self.out.weight.data *= 0.1
         self.register_buffer(
             "centres", ((cell_corners(*grid_wh) + 0.5) / torch.tensor(grid_wh)).repeat(1, 2), persistent=False
@@ -132,12 +132,15 @@ class PooledHead(LargestHead):
         cells = self.out(self.trunk(self.merge(maps))).flatten(2).transpose(1, 2).float()  # (B, N, 10)
         boxes = self.centres + (cells[..., :4].clamp(max=3).exp() - 0.25) / 4 * cells.new_tensor([-1, -1, 1, 1])
         box = (boxes * (cells[..., 4:8] + cells[..., 8:9]).softmax(1)).sum(1)
-        inside = box + (box.clamp(0.001, 0.999) - box).detach()  # keeps the gradient of an edge that left the image
+        inside = box.clamp(0.001, 0.999) + 0.05 * (
+            box - box.detach()
+        )  # an edge outside the image keeps a little gradient
         focus = cells[..., 9].softmax(1)[:, None]
         views = torch.cat([focus, torch.full_like(focus, 1 / focus.shape[2])], 1)  # the object, and the whole image
         same_size = (m if m.shape[2:] == maps[0].shape[2:] else F.interpolate(m, maps[0].shape[2:]) for m in maps)
         pooled = torch.cat([(views @ m.flatten(2).transpose(1, 2)).flatten(1) for m in same_size], 1)
-        return torch.cat([(inside / (1 - inside)).log(), self.classify(pooled).float()], 1)
+        logits = self.classify(0.15 * pooled)  # at full scale this one layer would learn the training set by heart
+        return torch.cat([(inside / (1 - inside)).log(), logits.float()], 1)
 
     def class_layers(self) -> dict[str, tuple[int, int]]:
         return {"classify.1": (1, 0)}

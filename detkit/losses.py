@@ -151,12 +151,16 @@ class DenseLoss(CompoundLoss):
         boxes, context = raw.boxes[image, cell], raw.cells[image, cell]
         if self.head.training:  # rough boxes are better on training images than on new ones, so spoil them a little
             boxes = boxes + 0.1 * torch.randn_like(boxes) * (to_centres(truth)[1].repeat(1, 2) + 4)
-        giou, fit = [], []
+        giou = fit = torch.zeros_like(positives.quality)
         for _ in range(self.head.looks):
             boxes, logit = self.head.refiner(boxes, image, context, raw.edges)
-            giou.append(1 - box_giou(boxes, truth))
-            fit.append(F.binary_cross_entropy_with_logits(logit, box_iou(boxes.detach(), truth), reduction="none"))
-        return torch.stack(giou).mean(0), torch.stack(fit).mean(0)
+            giou = giou + (1 - box_giou(boxes, truth)) / self.head.looks
+            fit = (
+                fit
+                + F.binary_cross_entropy_with_logits(logit, box_iou(boxes.detach(), truth), reduction="none")
+                / self.head.looks
+            )
+        return giou, fit
 
 
 def _shares(values: Tensor, weights: Tensor, image: Tensor, count: int) -> Tensor:

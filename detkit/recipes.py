@@ -94,6 +94,7 @@ RECIPES = {
             side=224,
             bs=16,
             gpu_bs=32,
+            effort=400,
             mirror=True,
         ),
         "classic": Recipe(

@@ -131,6 +131,14 @@ class Split:
         rows = np.repeat(self.starts[chosen] - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
         return Split([self.records[i] for i in chosen], self.objects[rows], counts, self.areas[rows], self.places[rows])
 
+    def sample(self, count: int) -> "Split":
+        """At most `count` images, always the same ones, with an example of each class first in line."""
+        if count >= len(self):
+            return self
+        order, counted = np.random.default_rng(0).permutation(len(self)), ~self.objects.ignored
+        examples = self.owners[counted][np.unique(self.objects.ids[counted], return_index=True)[1]]
+        return self.take(np.sort(order[np.argsort(~np.isin(order, examples), kind="stable")][:count]))
+
     def keep_objects(self, mask: np.ndarray) -> "Split":
         """The same images with only the objects under `mask`."""
         counts = np.bincount(self.owners[mask], minlength=len(self))
@@ -169,6 +177,12 @@ class Dataset:
         if name not in self.splits:
             raise DetkitError(f"The dataset has no {name} split. Choose from: {', '.join([*self.splits, 'all'])}")
         return self.splits[name]
+
+    def sample(self, **counts: int) -> "Dataset":
+        """A smaller dataset for a quick trial, as in `data.sample(train=200, valid=50)`."""
+        return replace(
+            self, splits={name: split.sample(counts.get(name, len(split))) for name, split in self.splits.items()}
+        )
 
     @property
     def train(self) -> Split:

@@ -14,7 +14,7 @@ from typing import Any
 
 from fastai.callback.progress import ProgressCallback
 
-from .budget import Plan, plan_for
+from .budget import Plan, plan_for, time_slices
 from .callbacks import Deadline
 from .checks import check_dataset
 from .dataset import read_dataset, with_valid
@@ -138,7 +138,7 @@ def _fit(learn: BoxLearner, options: Options, run: Run, end: float | None, cbs: 
     if checkpoints.rows:
         note(f"Resuming after epoch {len(checkpoints.rows)}.")
     if options.minutes and end is not None:
-        epochs = min(10, max(2, round(2 * options.minutes)))
+        epochs = time_slices(options.minutes)
         done = len(checkpoints.rows) / epochs
         deadline = Deadline(end - done * (end - time.monotonic()), done)
     try:
@@ -166,7 +166,9 @@ def train_model(
 ) -> dict[str, float]:
     """Train a model into `out`, and return the table's row for the epoch that was kept."""
     options, run = Options(**choices), Run(out, resume)
-    end = options.minutes and (started or time.monotonic()) + 60 * options.minutes - 2  # the curves take a moment
+    end = (
+        options.minutes and (started or time.monotonic()) + 60 * options.minutes - 3.5
+    )  # for the curves, and for Python to exit
     with run.claimed():
         settings = asdict(options) | {"processes": process_count()}
         run.refuse_changes("options", settings)

@@ -131,6 +131,11 @@ class Folder:
         """The image that `label_file` calls `name`."""
         if not (candidates := self._by_name.get(_image_key(name))):
             return self._find_outside(name, label_file, split)
+        if os.path.isabs(name) and name not in candidates and not self.images_root:
+            # A full path that exists is meant, unless this is a copy of the dataset that it points into.
+            copied = any(_parts(path)[-2] == _parts(name)[-2] for path in candidates)
+            if not copied and name.lower().endswith(IMAGE_SUFFIXES) and self.may_open(os.path.normpath(name)):
+                return os.path.normpath(name)
         if len(candidates) == 1:
             return candidates[0]
         ranked = sorted((self.agreement(path, name, label_file, split), path) for path in candidates)

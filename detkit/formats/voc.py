@@ -76,8 +76,8 @@ def read_voc(files: list[str], into: Collector) -> None:
     listed = _listed_splits(into.folder.files)
     for path in into.folder.files:
         if os.path.basename(path) == "labelmap.txt":  # CVAT's list of classes, `name:colour:parts:actions`
-            names = (line.rsplit(":", 3)[0] for line in read_lines(path) if line.count(":") >= 3)
-            into.declare(name for name in names if name not in ("# label", "background"))
+            lines = (line for line in read_lines(path) if not line.startswith(("# label:", "background:0,0,0")))
+            into.declare(line.rsplit(":", 3)[0] for line in lines if line.count(":") >= 3)
     unmet = {(root, name) for root, names in listed.items() for name in names}
     for path in progress(files, "Reading labels"):
         root = max((root for root in listed if path.startswith(root)), key=len, default=None)

@@ -35,6 +35,7 @@ class _Config:
     names: list[str]
     keypoints: bool = False
     sources: list[tuple[str, str]] = field(default_factory=list)  # split, and a folder or a list of images
+    lost: bool = False  # whether a path that it gives leads nowhere
 
 
 def has_yolo_rows(text: str) -> bool:
@@ -86,9 +87,10 @@ def _read_config(path: str, folder: Folder) -> _Config:
         config = _Config(os.path.dirname(path), _names(names, path), "kpt_shape" in values)
         for key, entries in values.items():
             if (split := split_named(key)) and entries not in ("", "null", "~"):
-                found = (
+                found = [
                     _locate(entry, path, root, folder) for entry in ([entries] if isinstance(entries, str) else entries)
-                )
+                ]
+                config.lost |= None in found
                 config.sources += [(split, source) for source in found if source]
     return config
 
@@ -174,6 +176,8 @@ def read_yolo(files: list[str], into: Collector) -> None:
     listed = _listed(configs, into)
     settled = {split for splits in listed.values() for split in splits}
     labels = {path for path in files if path.lower().endswith(".txt")}
+    if not labels and (not listed or any(config.lost for config in configs)):  # given only a file that is out of date
+        labels = {path for path in folder.files if path.lower().endswith(".txt") and has_yolo_rows(read_text(path))}
     named = [config for config in configs if config.names] or [_Config("", [])]
     for config in named:
         into.declare(config.names)

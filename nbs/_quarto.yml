@@ -1,0 +1,36 @@
+project:
+  type: website
+  output-dir: _docs
+
+format:
+  html:
+    theme: cosmo
+    css: styles.css
+    toc: true
+
+website:
+  title: detkit
+  navbar:
+    background: primary
+    search: true
+  sidebar:
+    style: floating
+    collapse-level: 1
+    contents:
+      - text: Home
+        href: index.ipynb
+      - section: The course
+        contents: tutorials/*
+      - section: Manual
+        contents:
+          - manual/formats.qmd
+          - manual/command_line.qmd
+          - manual/models.qmd
+          - manual/deployment.qmd
+          - manual/scaling.qmd
+          - manual/limits.qmd
+          - manual/benchmarks.qmd
+      - section: API
+        contents: "[0-9]*.ipynb"
+      - section: API of the formats
+        contents: formats/*

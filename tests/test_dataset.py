@@ -1,0 +1,136 @@
+"""Splits, checks and conversion."""
+
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import CAT, DOG, boxes_of, coco, kinds, make, picture, snapshot, voc
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from pycocotools.coco import COCO
+
+from detkit.checks import check_dataset
+from detkit.convert import write_dataset
+from detkit.dataset import largest_objects, read_dataset
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_made_split_keeps_twins_together_and_every_class_in_train(seed):
+    labels = {f"{i}.png": [CAT] for i in range(12)} | {"rare.png": [DOG]}
+    root = make(dict.fromkeys(labels))
+    for i in range(4):
+        shutil.copy(root / f"{i}.png", root / f"{i}.copy.png")
+        Image.open(root / f"{i}.png").resize((180, 90)).save(root / f"{i}.small.jpg", quality=90)
+        labels |= {f"{i}.copy.png": [CAT], f"{i}.small.jpg": [CAT]}
+    data = read_dataset(make({"labels.json": coco(labels)}), seed=seed)
+    train, valid = ({name.split(".")[0] for name in boxes_of(data, split)} for split in ("train", "valid"))
+    assert "rare" in train and train.isdisjoint(valid) and 3 <= len(data.valid) <= 6
+    assert boxes_of(read_dataset(root, seed=seed), "valid") == boxes_of(data, "valid")
+
+
+def test_largest_objects_count_the_images_left_out(capsys):
+    data = read_dataset(make({"train.json": coco({"a.jpg": [CAT, DOG], "b.jpg": []})}), valid_fraction=0)
+    assert [sample.objects.labels for sample in largest_objects(data.train)] == [["dog"]]
+    assert "1 image without objects" in capsys.readouterr().err
+
+
+def test_check_names_every_problem_and_its_place(cli):
+    labels = {
+        "train/a": voc(CAT, CAT, ["cat", 5, 5, 5, 9], ["Cat", 150, 50, 260, 90], ["cat", 1, 1, 1.5, 9]),
+        "train/cut": voc(CAT),
+        "train/junk": voc(CAT),
+        "train/resized": voc(CAT, size=(400, 200)),
+        "train/gone": voc(CAT, name="gone.jpg"),
+        "valid/twin": voc(DOG),
+    }
+    root = make(
+        {f"{name}.xml": xml for name, xml in labels.items()}
+        | dict.fromkeys(["train/a.jpg", "train/resized.jpg", "train/new.jpg"])
+    )
+    photo = (root / "train/a.jpg").read_bytes()
+    make({"train/cut.jpg": photo[:-300], "train/junk.jpg": "junk", "valid/twin.jpg": photo})
+    before = snapshot(root)
+    status, out, _ = cli("check", root, "--json")
+    report = json.loads(out)
+    assert status == 0 and snapshot(root) == before
+    assert report["splits"] == {"train": {"images": 5, "boxes": 8}, "valid": {"images": 1, "boxes": 1}}
+    found = {p["kind"]: f"{Path(p['file']).name} {p['message']}" for p in report["problems"]}
+    wanted = {
+        "duplicate_box": "a.xml object 2",
+        "empty_box": "a.xml object 3",
+        "outside_box": "a.xml object 4",
+        "tiny_box": "a.xml object 5",
+        "class_case": "a.xml object 1",
+        "class_not_in_train": "twin.xml object 1",
+        "truncated_image": "cut.jpg",
+        "unreadable_image": "junk.jpg",
+        "size_mismatch": "resized.xml declares 400x200",
+        "label_without_image": "gone.xml",
+        "unlabelled_image": "new.jpg",
+        "split_overlap": "twin.jpg",
+    }
+    assert {kind: text[: len(wanted.get(kind, ""))] for kind, text in found.items()} == wanted
+    assert all(kind in cli("check", root)[1] for kind in wanted)
+
+
+def test_the_notebook_display_keeps_names_as_text():
+    name = "<script>$x^$"
+    page = check_dataset(
+        read_dataset(make({"a.jpg": None, "a.json": coco({"a.jpg": [[name, 1, 1, 9, 9]]}, [name])}))
+    )._repr_html_()
+    assert "<script>" not in page and "&lt;script&gt;" in page and page.count("data:image/png") == 2
+
+
+def test_a_rotated_photo_with_raw_boxes():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    picture(0).save(make({"a.xml": voc(CAT)}) / "a.jpg", exif=exif)
+    assert any("raw_pixels" in problem.message for problem in check_dataset(read_dataset("data")).problems)
+    data = read_dataset("data", raw_pixels=True)
+    assert boxes_of(data) == {"a.jpg": [["cat", 40, 20, 90, 80]]}
+    with Image.open(write_dataset(data, "out", "yolo") / "images/train/a.jpg") as copy:
+        assert copy.size == (100, 200) and 0x0112 not in copy.getexif()
+
+
+NAMES = st.lists(
+    st.sampled_from(["no", "007", "a: b", "<&>", "猫", "=1+1", "x y", "background", "#1"]),
+    min_size=1,
+    max_size=4,
+    unique=True,
+)
+BOXES = st.lists(
+    st.tuples(st.integers(0, 3), st.floats(0, 99), st.floats(0, 49), st.floats(0.5, 100), st.floats(0.5, 50)),
+    min_size=1,
+    max_size=5,
+)
+
+
+@given(NAMES, BOXES, st.permutations(["coco", "yolo", "voc"]))
+def test_round_trips_keep_every_box(names, boxes, formats):
+    objects = [[names[i % len(names)], x, y, x + w, y + h] for i, x, y, w, h in boxes]
+    files = {
+        "train.json": coco({"x/a.jpg": objects, "y/A.png": []}, names),
+        "val.json": coco({"z/a.jpg": objects[:1]}, names),
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        first = data = read_dataset(make(files | dict.fromkeys(["x/a.jpg", "y/A.png", "z/a.jpg"]), f"{folder}/data"))
+        for format in formats:
+            data = read_dataset(write_dataset(data, f"{folder}/{format}", format))
+            assert (data.format, data.classes, data.problems) == (format, names, [])
+            for split in ("train", "valid"):
+                assert sorted(data[split].counts) == sorted(first[split].counts)
+                assert data[split].objects.labels == first[split].objects.labels
+                assert np.allclose(data[split].objects.boxes, first[split].objects.boxes, atol=0.01, rtol=0)
+
+
+def test_pycocotools_opens_the_result_and_nothing_is_overwritten(cli, refused):
+    root = make({"a.jpg": None, "a.xml": voc(CAT, DOG).replace("<name>dog", "<difficult>1</difficult><name>dog")})
+    assert cli("convert", root, "out", "--to", "coco")[0] == 0
+    annotations = COCO("out/annotations/instances_train.json").loadAnns([1, 2])
+    assert [(each["bbox"], each["iscrowd"]) for each in annotations] == [([20, 10, 60, 50], 0), ([100, 30, 80, 60], 1)]
+    assert "already exists" in refused("convert", root, "out", "--to", "voc")
+    assert kinds(read_dataset("out").problems) == []
