@@ -21,7 +21,5 @@ for times in (1, 10):
             *DETKIT, "train", folder, "--out", scratch / "m", "--model=fast", "--size=128", "--bs=32", "--epochs=1"
         )
         epoch = float(next(csv.DictReader((scratch / "m/history.csv").read_text().splitlines()))["seconds"])
-        print(
-            f"{len(train):,} images: {run}; for each image {1000 * run.seconds / len(train):.1f} ms in all, {1000 * epoch / len(train):.1f} ms in the epoch",
-            flush=True,
-        )
+        each = f"{1000 * run.seconds / len(train):.1f} ms in all, {1000 * epoch / len(train):.1f} ms in the epoch"
+        print(f"{len(train):,} images: {run}; for each image {each}", flush=True)

@@ -6,3 +6,5 @@ __version__ = "0.1.0"
 
 # Importing fastai raises this, and there is nothing that a user can do about it.
 warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated", FutureWarning)
+# And the Hugging Face client raises this in a notebook without ipywidgets.
+warnings.filterwarnings("ignore", "IProgress not found")

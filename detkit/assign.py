@@ -53,7 +53,7 @@ class Positives(NamedTuple):
 def _winners(slots: Tensor, bids: Tensor, count: int) -> Tensor:
     """Which positive `bids` are the highest for their slot. Of equal bids the last wins."""
     top = bids.new_zeros(count).scatter_reduce(0, slots.flatten(), bids.flatten(), "amax")
-    order = torch.arange(1, bids.numel() + 1, device=bids.device).view_as(bids) * ((bids == top[slots]) & (bids > 0))
+    order = torch.arange(1.0, bids.numel() + 1, device=bids.device).view_as(bids) * ((bids == top[slots]) & (bids > 0))
     last = order.new_zeros(count).scatter_reduce(0, slots.flatten(), order.flatten(), "amax")
     return (order > 0) & (order == last[slots])
 

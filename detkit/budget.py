@@ -17,7 +17,7 @@ from .learner import BoxLearner
 from .loaders import Task
 
 # %% ../nbs/58_budget.ipynb #58bb86be
-FEATURE_SHARE = 0.55
+FEATURE_SHARE = 0.67  # the head then gets about 15 passes over the images, and gains little from more
 _GROWTH = 2.3  # a transformer's time grows as about this power of the side
 _SMALLEST_SIDE = 196
 
@@ -82,6 +82,6 @@ def plan_for(learn: BoxLearner, seconds: float, views: int | None, may_resize: b
             np.clip(spare ** (1 / _GROWTH), min(1, _SMALLEST_SIDE / longest), np.clip(native / longest, 1, 1.4))
         )
     views = views or int(np.clip((affordable / zoom**_GROWTH - valid) // train, 1, 4))
-    share = min(1, 1.2 * affordable / zoom**_GROWTH / (train * views + valid))
+    share = min(1, 1.1 * affordable / zoom**_GROWTH / (train * views + valid))
     kept = (min(count, max(fewest, round(count * share))) for count in (train, valid))
     return Plan(next(kept), next(kept), task.size if zoom == 1 else round(longest * zoom), views)

@@ -84,9 +84,7 @@ class ArrayCache:
                 stored = True
         if not self._remember(key, entry) and not stored and not self.overflowed:
             self.overflowed = True
-            note(
-                f"The cache in {self._folder.parent} is full, so the rest is computed again each epoch. See `detkit cache`."
-            )
+            note(f"The cache in {self._folder.parent} is full, so the rest is computed again each epoch.")
 
     def _remember(self, key: str, entry: Entry) -> bool:
         size = sum(array.nbytes for array in entry.values())

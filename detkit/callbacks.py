@@ -90,8 +90,9 @@ class FiniteSteps(Callback):
             if hasattr(self.learn, "lr_finder"):
                 raise CancelFitException
             terms = [name for name, term in self.loss_func.last.items() if not term.isfinite().all()]
+            culprit = " and ".join(terms) + " loss" if terms else "gradient"
             raise DetkitError(
-                f"Training stopped: the {' and '.join(terms) + ' loss' if terms else 'gradient'} was not finite for {self.patience} batches "
+                f"Training stopped: the {culprit} was not finite for {self.patience} batches "
                 f"in a row, at a learning rate of {self.opt.hypers[-1]['lr']:.1e}. Try a lower one (--lr)"
             )
         self.learn.loss = self.recorder.smooth_loss.val.to(norm.device)  # or the table would show NaN from here on
@@ -99,7 +100,7 @@ class FiniteSteps(Callback):
 
 # %% ../nbs/55_callbacks.ipynb #f2460460
 class Deadline(Callback):
-    """Fits the training into the time until `end`, a `time.monotonic()` value. It resumes from `done` of the schedule."""
+    """Fits the schedule, less the share that is `done`, into the time until `end`, a `time.monotonic()` value."""
 
     order = 55  # before the schedulers
 

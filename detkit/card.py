@@ -43,7 +43,9 @@ class Preprocessing(msgspec.Struct, frozen=True):
         return self.width, self.height
 
     def tile_wh(self, tile: int) -> Size:
-        """A tile with the model's proportions."""
+        """A tile's size: square if the model was trained on tiles, or else with the model's proportions."""
+        if self.tile:
+            return tile, tile
         longest = max(self.size_wh)
         return round(tile * self.width / longest), round(tile * self.height / longest)
 

@@ -35,9 +35,7 @@ def _size_problem(record: ImageRecord) -> Iterator[Problem]:
     if declared and actual and declared != actual:
         message = f"declares {declared[0]}x{declared[1]} for {os.path.basename(record.path)}, which is {actual[0]}x{actual[1]}"
         if declared == actual[::-1] and is_turned(record.path):
-            message += (
-                " when upright. If the boxes were drawn on the unrotated pixels, use raw_pixels=True (--raw-pixels)"
-            )
+            message += " when upright. If the boxes are of the unrotated pixels, use raw_pixels=True (--raw-pixels)"
         yield Problem("size_mismatch", record.label_file, message)
 
 
@@ -53,8 +51,8 @@ def _box_problems(split: Split) -> Iterator[Problem]:
     ]:
         for row in np.flatnonzero(mask):
             record, label = split.records[owners[row]], split.classes[split.objects.ids[row]]
-            message = f"{record.unit} {split.places[row]}: '{label}' at {boxes[row].round(1).tolist()} {what} {os.path.basename(record.path)}"
-            yield Problem(kind, record.label_file, message)
+            message = f"'{label}' at {boxes[row].round(1).tolist()} {what} {os.path.basename(record.path)}"
+            yield Problem(kind, record.label_file, f"{record.unit} {split.places[row]}: {message}")
 
 
 def _class_problems(data: Dataset, everything: Split) -> Iterator[Problem]:

@@ -7,6 +7,7 @@ __all__ = ['make_parser', 'main']
 
 # %% ../nbs/61_cli.ipynb #baadc3bf
 import argparse
+import io
 import json
 import os
 import sys
@@ -269,6 +270,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = make_parser().parse_args(argv, argparse.Namespace(started=time.monotonic()))
     from detkit.messages import DetkitError, printable
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a class name need not fit the terminal's code page
     try:
         return args.run(args) or 0
     except BrokenPipeError:  # as after `| head`

@@ -128,7 +128,7 @@ def _onnx_runner(path: PathLike) -> tuple[Card, Callable[[np.ndarray], np.ndarra
 
 # %% ../nbs/43_detector.ipynb #6f9c6b28
 class Detector:
-    """A `card` and a function from (B, H, W, 3) bytes to (B, K, 6) detections. Make one with `load` or `from_learner`."""
+    """A `card`, and a function from (B, H, W, 3) bytes to (B, K, 6) detections. See `load` and `from_learner`."""
 
     def __init__(self, card: Card, run: Callable[[np.ndarray], np.ndarray], network: "Network | None" = None) -> None:
         self.card, self.run, self._network = card, run, network
@@ -261,7 +261,8 @@ class Detector:
 
     def __repr__(self) -> str:
         width, height = self.card.preprocessing.size_wh
-        return f"Detector({self.card.architecture.model}, {width}x{height}, {len(self.classes)} classes, threshold {self.threshold:.2f})"
+        model, classes = self.card.architecture.model, counted(len(self.classes), "class")
+        return f"Detector({model}, {width}x{height}, {classes}, threshold {self.threshold:.2f})"
 
 
 def _checked(threshold: float) -> float:

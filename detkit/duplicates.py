@@ -52,15 +52,29 @@ def _look_alikes(pictures: Sequence[np.ndarray | ImageError]) -> list[tuple[int,
     return pairs
 
 
+def _start(path: str) -> tuple[int, int] | None:
+    """A hash of a file's first bytes, and its size: enough to tell nearly all files apart."""
+    try:
+        file = os.open(path, os.O_RDONLY)  # takes half the time of `open`
+    except OSError:
+        return None
+    try:
+        return hash(os.read(file, 4096)), os.lseek(file, 0, os.SEEK_END)
+    finally:
+        os.close(file)
+
+
 def duplicate_groups(records: Sequence[ImageRecord], pictures: Sequence[np.ndarray | ImageError] = ()) -> np.ndarray:
     """For each image, the index of the first of its kind. Without `pictures` (thumbnails), only files are compared."""
-    sizes = [os.path.getsize(record.path) if record.found else None for record in records]
-    shared = Counter(sizes)
+    starts = [_start(record.path) if record.found else None for record in records]
+    shared = Counter(starts)
     pairs, first = _look_alikes(pictures), dict[str, int]()
-    for index, (record, size) in enumerate(zip(records, sizes)):
-        if size and shared[size] > 1:
+    for index, (record, start) in enumerate(zip(records, starts)):
+        if start and shared[start] > 1:
             pairs.append((first.setdefault(file_digest(record.path), index), index))
-        if source := re.fullmatch(r"(.+)\.rf\.[0-9a-f]{32}\.\w+", os.path.basename(record.path)):
+        if ".rf." in record.path and (
+            source := re.fullmatch(r"(.+)\.rf\.[0-9a-f]{32}\.\w+", os.path.basename(record.path))
+        ):
             pairs.append((first.setdefault(f"/{source[1]}", index), index))
     groups = list(range(len(records)))
 

@@ -8,13 +8,14 @@ __all__ = ['choose_split', 'predict_split', 'score_task', 'evaluate', 'score_fil
 # %% ../nbs/44_evaluation.ipynb #1d111a85
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from .boxes import Objects
-from .dataset import largest_objects, present, read_dataset, trainable, with_valid
+from .dataset import largest_objects, note_problems, present, read_dataset, trainable, with_valid
 from .detector import Detector
 from .files import PathLike
 from .formats.text import read_json, read_text
@@ -25,6 +26,7 @@ from .samples import Dataset, Split
 # %% ../nbs/44_evaluation.ipynb #87f526bd
 def choose_split(data: Dataset, name: str | None = None) -> Split:
     """The split called `name`. By default `valid`, as training holds it out; failing that, all images."""
+    note_problems(data)
     if name in (None, "train", "valid"):
         data = with_valid(data)
     return data[name or ("valid" if "valid" in data.splits else "all")]
@@ -36,11 +38,11 @@ def predict_split(detector: Detector, split: Split, tile: bool | int | None = No
     labelled = {split.classes[i] for i in np.unique(split.objects.ids)}
     if labelled and labelled.isdisjoint(detector.classes):
         raise DetkitError(
-            f"The model and the data share no class: it knows {detector.classes[:5]}, and they have {sorted(labelled)[:5]}"
+            f"The model and the data share no class: {detector.classes[:5]} against {sorted(labelled)[:5]}"
         )
     if unknown := sorted(labelled - set(detector.classes)):
         note(
-            f"The model does not know {counted(len(unknown), 'class')}, whose objects count as missed: {', '.join(unknown[:10])}"
+            f"Objects of {counted(len(unknown), 'class')} that the model lacks count as missed: {', '.join(unknown[:10])}"
         )
     if detector.card.task == "largest":
         split = largest_objects(trainable(split), "evaluation")
@@ -82,8 +84,8 @@ def _read_results(path: str, data: Dataset, truth: Split) -> list[Objects]:
     for place, result in enumerate(results, 1):
         if str(result.image_id) not in images or str(result.category_id) not in classes:
             raise DetkitError(
-                f"{path}: record {place}: image id {result.image_id} or category id {result.category_id} is not in the truth. "
-                "A results list needs the COCO file that it was made for"
+                f"{path}: record {place}: image id {result.image_id} or category id {result.category_id} "
+                "is not in the truth. A results list needs the COCO file that it was made for"
             )
     rows = np.array(
         [(*r.bbox, r.score, classes[str(r.category_id)], images[str(r.image_id)]) for r in results], float
@@ -121,8 +123,12 @@ def _join_by_name(path: str, truth: Split) -> list[Objects]:
 def score_file(
     data: Dataset, detections: PathLike, split: str | None = None, max_detections: int | None = None
 ) -> dict[str, Any]:
-    """The scores that `detkit score` prints. By default, on the `valid` split if the truth has one, or else on all of it."""
+    """The scores that `detkit score` prints. By default, on `valid` if the truth has it, or else on all images."""
     path, truth = os.fspath(detections), data[split or ("valid" if "valid" in data.splits else "all")]
+    # Scoring needs no images, so their absence is no news.
+    note_problems(
+        replace(data, problems=[each for each in data.problems if not each.message.endswith("was not found")])
+    )
     start = read_text(path).lstrip()[:2000] if not os.path.isdir(path) else "folder"
     is_list = not start or (start.startswith("[") and ('"image_id"' in start or "{" not in start))
     found = _read_results(path, data, truth) if is_list else _join_by_name(path, truth)

@@ -47,7 +47,8 @@ class Suspect(NamedTuple):
 
     def __repr__(self) -> str:
         box = self.found.boxes[0].round().tolist()
-        return f"{self.sample.path.name}: {self.kind}; the model sees {self.found.labels[0]} ({self.found.scores[0]:.2f}) at {box}"
+        seen = f"{self.found.labels[0]} ({self.found.scores[0]:.2f})"
+        return f"{self.sample.path.name}: {self.kind}; the model sees {seen} at {box}"
 
 
 class DetectionInterpretation:
@@ -133,7 +134,7 @@ class DetectionInterpretation:
         return figure
 
     def errors(self) -> dict[str, dict[str, float]]:
-        """For each kind of error, its `count` among all detections however weak, and the `ap50` that mending it would gain."""
+        """For each kind of error, its `count`, weak detections included, and the `ap50` that it costs."""
         tide = self._evaluation.tide_errors()
         return {kind: {"count": tide["counts"][key], "ap50": tide["delta_ap"][key]} for key, kind in _ERRORS.items()}
 

@@ -103,7 +103,7 @@ class BoxLearner(Learner):
             )
 
     def current_card(self, validate: bool = True) -> Card:
-        """The model's card with the best-F1 threshold, from a validation that is run now unless the last one still holds."""
+        """The card with the best-F1 threshold. It validates first, unless the last validation still holds."""
         card = self.network.card
         if card.task == "largest":
             return card

@@ -21,7 +21,7 @@ from torch import Tensor
 from .box_ops import IGNORED, PADDING
 from .boxes import Objects, Size
 from .cache import ArrayCache
-from .dataset import largest_objects, present, read_dataset, trainable, with_valid
+from .dataset import largest_objects, note_problems, present, read_dataset, trainable, with_valid
 from .devices import best_device
 from .distributed import process_count, share
 from .feed import Feed
@@ -36,7 +36,7 @@ from .viz import draw, image_grid, show
 # %% ../nbs/53_loaders.ipynb #8c05a6c8
 def target_objects(rows: Tensor, classes: Sequence[str]) -> Objects:
     """One image's (M, 6) targets as `Objects`."""
-    table = rows[rows[:, 5] != PADDING].double().cpu().numpy()
+    table = rows[rows[:, 5] != PADDING].cpu().double().numpy()
     flags = (table[:, 5] == IGNORED).astype(np.uint8)
     return Objects(table[:, :4], table[:, 4].astype(int), classes, np.full(len(table), np.nan), flags)
 
@@ -147,6 +147,7 @@ class BoxLoaders(DataLoaders):
 # %% ../nbs/53_loaders.ipynb #660ec539
 def _splits(data: Dataset | PathLike) -> tuple[Split, Split]:
     data = with_valid(data if isinstance(data, Dataset) else read_dataset(data))
+    note_problems(data)
     if "train" not in data.splits:
         raise DetkitError(
             f"The dataset has no train split, only {', '.join(data.splits)}. Point at the folder that holds all of it"

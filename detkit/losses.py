@@ -118,7 +118,7 @@ _MOST_REFINED = 1024  # positives of a batch that train the refiner
 
 
 class DenseLoss(CompoundLoss):
-    """Quality focal loss (Li et al., 2020) on the scores, GIoU on the rough and refined boxes, and the refiner's IoU guess."""
+    """Quality focal loss (Li et al., 2020) on scores, GIoU on rough and refined boxes, and the refiner's fit."""
 
     def __init__(self, head: DenseHead) -> None:
         self.head, self.weights = head, {"focal": 1.0, "giou": 2.0, "refined_giou": 4.0, "fit": 2.0}

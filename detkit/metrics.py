@@ -146,7 +146,7 @@ def score_detections(truth: Split, found: Sequence[Objects], max_detections: int
 
 # %% ../nbs/41_metrics.ipynb #17775ae0
 def score_largest(truth: Split, found: Sequence[Objects]) -> dict[str, float]:
-    """Accuracy, L1 in pixels of a 224-pixel square, mean IoU, and the share with the right class and IoU of 0.5 or more."""
+    """Accuracy, L1 in pixels of a 224-pixel square, mean IoU, and the hit rate: right class and IoU >= 0.5."""
     every, sizes = join_objects(found, truth.classes), truth.sizes_wh
     right = every.ids == truth.objects.ids
     overlap = np.array([iou(a[None], b[None]).item() for a, b in zip(every.boxes, truth.objects.boxes)])

@@ -107,7 +107,7 @@ OUTPUTS = [*_STREAMS, *WRITERS]
 def write_predictions(
     predictions: Iterable[Prediction], classes: list[str], out: PathLike, kinds: Sequence[str] = ("images", "jsonl")
 ) -> Path:
-    """Write each of `kinds` into the new folder `out`. A dataset fills `out`, or a subfolder if there are other kinds."""
+    """Write each of `kinds` into the new folder `out`. A dataset fills `out`, or a subfolder if not alone."""
     if unknown := set(kinds) - set(OUTPUTS):
         raise DetkitError(f"Cannot write '{unknown.pop()}'. Choose from: {', '.join(OUTPUTS)}")
     out, kinds = unused(out, folder=True).absolute(), list(dict.fromkeys(kinds))

@@ -54,7 +54,7 @@ _DINO, _PLAIN = "vit_small_patch14_dinov2.lvd142m", dict[str, Any](clip=np.inf, 
 RECIPES = {
     "detect": {
         "accurate": Recipe(
-            "dense", _DINO, (16, 32), True, 8e-3, {"width": 64, "depth": 2, "fine": 16, "looks": 2}, mirror=True
+            "dense", _DINO, (16, 32), True, 8e-3, {"width": 64, "depth": 2, "fine": 16, "looks": 2}, wd=0.5, mirror=True
         ),
         "fast": Recipe(
             "dense",

@@ -24,7 +24,8 @@ _HEAD = """<!doctype html>
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <title>detkit report</title>
 <style>
-body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 1100px; margin: 2em auto; padding: 0 1em }
+body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff }
+body { max-width: 1100px; margin: 2em auto; padding: 0 1em }
 h2 { margin-top: 2em; border-bottom: 1px solid #ddd }
 table { border-collapse: collapse }
 th, td { padding: 2px 12px; text-align: right; border-bottom: 1px solid #eee }
@@ -69,7 +70,7 @@ def write_report(seen: DetectionInterpretation, path: PathLike) -> Path:
     kinds = ", ".join(f"{count:,} {kind}" for kind, count in Counter(each.kind for each in suspects).items()) or "None"
     page = [
         _HEAD,
-        f"<h1>detkit report</h1><p>{seen.truth}. Mistakes are counted at the model's threshold, {seen.threshold:.2f}.</p>",
+        f"<h1>detkit report</h1><p>{seen.truth}. Mistakes are counted at a threshold of {seen.threshold:.2f}.</p>",
         _section(
             "Scores",
             "In percent. AP averages over IoU limits from 0.5 to 0.95; AP50 asks only for 0.5.",
@@ -114,7 +115,7 @@ def write_report(seen: DetectionInterpretation, path: PathLike) -> Path:
         ),
         _section(
             "Labels that may be wrong or missing",
-            f"{kinds}. The model's box is in colour, and existing labels are grey. The model can be the one that is wrong.",
+            f"{kinds}. The model's box is in colour, and labels are grey. It can be the model that is wrong.",
             *(_figure(seen.draw_suspect(each), f"{each.kind}: {each.sample.path.name}") for each in suspects[:20]),
         ),
         f"<details><summary>List of the {min(len(suspects), _LISTED)} likeliest</summary>",

@@ -15,7 +15,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
 from .boxes import Objects, Size, area, clip, intersection, to_xywh
-from .files import PathLike, cache_section, staged, unused
+from .files import PathLike, build_once, cache_section, staged, unused
 from .messages import progress
 
 # %% ../nbs/12_scenes.ipynb #797688d6
@@ -159,10 +159,8 @@ def make_scenes(
 ) -> Path:
     """Write that many scenes to the new folder `out`, or once to detkit's cache, and return the folder."""
     name = "-".join(map(str, [_VERSION, train, valid, seed, *size_wh, *things, *sides]))
-    folder = cache_section("scenes") / name if out is None else unused(out, folder=True)
-    if out is None and folder.exists():
-        return folder
-    with staged(folder) as draft:
+
+    def fill(draft: Path) -> None:
         for offset, (split, count) in enumerate({"train": train, "valid": valid}.items()):
             (draft / split).mkdir(parents=True)
             images, annotations = [], list[dict[str, object]]()
@@ -187,4 +185,9 @@ def make_scenes(
             (draft / f"{split}.json").write_text(
                 json.dumps({"images": images, "categories": categories, "annotations": annotations})
             )
+
+    if out is None:
+        return build_once(cache_section("scenes") / name, fill)
+    with staged(folder := unused(out, folder=True)) as draft:
+        fill(draft)
     return folder

@@ -8,6 +8,7 @@ __all__ = ['SCORES', 'ImageMean', 'term_metric', 'Scorer', 'Score']
 # %% ../nbs/54_table.ipynb #a287ee42
 from collections.abc import Callable
 from typing import Any
+from unicodedata import normalize
 
 from fastai.callback.core import Callback
 from fastai.learner import Metric

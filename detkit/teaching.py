@@ -34,9 +34,7 @@ def _new_images(data: Dataset, folder: PathLike) -> list[ImageRecord]:
         if groups[i] == i and not isinstance(pictures[i], ImageError)
     ]
     if len(new) < len(paths):
-        note(
-            f"Left out {counted(len(paths) - len(new), 'unlabelled image')}: unreadable, repeated, or already in the dataset."
-        )
+        note(f"Left out {counted(len(paths) - len(new), 'unlabelled image')}: unreadable, repeated or already known.")
     return new
 
 

@@ -7,9 +7,10 @@ __all__ = ['Options', 'train_model']
 
 # %% ../nbs/59_training.ipynb #130850e0
 import hashlib
+import os
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from fastai.callback.progress import ProgressCallback
@@ -77,7 +78,7 @@ def _task(data: Dataset, options: Options, skip_unreadable: bool) -> Task:
     if (unreadable := [problem for problem in check.unreadable if problem.file not in spare]) and not skip_unreadable:
         more = f" ({len(unreadable) - 1} more: see `detkit check`)" * (len(unreadable) > 1)
         raise DetkitError(f"{unreadable[0]}{more}. Replace it, or train without it with --skip-unreadable")
-    data = check.readable_data()
+    data = replace(check.readable_data(), problems=[])  # the summary reports them
     if data.splits.get("train") and not data.train.objects.ignored.all():
         note(check.summary())
     if options.teacher:
@@ -165,6 +166,7 @@ def train_model(
     **choices: Any,  # The fields of `Options`
 ) -> dict[str, float]:
     """Train a model into `out`, and return the table's row for the epoch that was kept."""
+    choices = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in choices.items()}
     options, run = Options(**choices), Run(out, resume)
     end = (
         options.minutes and (started or time.monotonic()) + 60 * options.minutes - 3.5

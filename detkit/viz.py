@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
-from .boxes import Objects, clip, intersection, squish
+from .boxes import Objects, area, clip, intersection, squish
 from .images import ImageLike, load_image
 from .messages import printable
 
@@ -63,14 +63,14 @@ def _chip(
 
 
 def draw(image: ImageLike, objects: Objects, longest: int | None = None) -> Image.Image:
-    """A copy of the image with the objects drawn, at a `longest` side if one is given. Ignored ones are thin and grey."""
+    """A copy of the image with the objects drawn, at a `longest` side if one is given. Ignored ones are grey."""
     picture = load_image(image)
     scale = (longest or max(_SMALLEST_CANVAS, *picture.size)) / max(picture.size)
     size_wh = (max(1, round(picture.width * scale)), max(1, round(picture.height * scale)))
     objects = objects.with_boxes(clip(squish(objects.boxes, picture.size, size_wh), np.array(size_wh) - 1))
     objects = objects[np.argsort(-np.nan_to_num(objects.scores), kind="stable")]
     picture = picture.resize(size_wh, Image.Resampling.BILINEAR)
-    pen, line = ImageDraw.Draw(picture), max(1, round(max(size_wh) / (400 if len(objects) < 30 else 800) + 0.6))
+    pen, line = ImageDraw.Draw(picture), 1 + round(max(size_wh) / (400 if len(objects) < 30 else 1000))
     for box, label, ignored in reversed(list(zip(objects.boxes, objects.labels, objects.ignored))):
         outline, width = [*np.minimum(box[:2], box[2:]), *np.maximum(box[:2], box[2:])], 1 if ignored else line
         pen.rectangle((outline + np.array([-1, -1, 1, 1])).tolist(), None, "black", width + 2 * (width > 1))
@@ -89,11 +89,7 @@ def _label(pen: ImageDraw.ImageDraw, objects: Objects, size_wh: tuple[int, int])
         spots = np.minimum(spots, np.array(size_wh) - (width, height) - 1).clip(0)
         chips = np.hstack([spots, spots + (width, height)])
         free = np.flatnonzero(intersection(chips, taken).sum(1) == 0)
-        if (
-            len(free)
-            and len(objects) <= _MOST_LABELS
-            and width * height * len(objects) < 0.2 * size_wh[0] * size_wh[1] * max(1, 4 / len(objects))
-        ):
+        if len(free) and len(objects) <= _MOST_LABELS and area(taken).sum() < 0.15 * size_wh[0] * size_wh[1]:
             _chip(pen, chips[free[0]], text, class_colour(label, objects.classes), font)
             taken = np.vstack([taken, chips[free[0]]])
         else:

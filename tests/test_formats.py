@@ -297,3 +297,24 @@ def test_pascal_2007_is_downloaded_through_fastai(monkeypatch):
         "fastai.data.external.untar_data", lambda url: root if url.endswith("pascal_2007.tgz") else None
     )
     assert boxes_of(read_dataset("pascal_2007"), "valid") == {"a.jpg": [CAT]}
+
+
+def test_a_label_whose_image_is_gone_takes_none_from_another_split():
+    files = {"train/images/1.jpg": None, "valid/images/2.jpg": None, "valid/labels/2.txt": "0 .25 .35 .3 .5"}
+    data = read_dataset(make({**files, "valid/labels/1.txt": "0 .25 .35 .3 .5"}))
+    assert list(boxes_of(data, "valid")) == ["2.jpg"] and "label_without_image" in kinds(data.problems)
+
+
+def test_frames_of_many_videos_share_their_names():
+    frames = [f"video{video}/{frame}" for video in range(12) for frame in range(3)]
+    files = {f"JPEGImages/{name}.jpg": None for name in frames}
+    data = read_dataset(make(files | {f"Annotations/{name}.xml": voc([name, 1, 1, 9, 9]) for name in frames}))
+    assert len(data["all"]) == 36 and all(s.record.path.endswith(f"{s.objects.labels[0]}.jpg") for s in data["all"])
+
+
+def test_a_total_row_is_no_image_and_a_null_label_is_no_class():
+    table = "image,label,x1,y1,x2,y2\na.jpg,cat,２０．０,10,80,60\nTotal,,20,10,80,60\n"
+    data = read_dataset(make({"a.jpg": None, "a.csv": table}))
+    assert boxes_of(data) == {"a.jpg": [CAT]} and kinds(data.problems) == ["bad_label"]
+    data = read_dataset(make({"a.jpg": None, "a.json": {"shapes": [{"label": None, "points": [[1, 1], [9, 9]]}]}}, "null"))
+    assert data.classes == [] and kinds(data.problems) == ["bad_label"]

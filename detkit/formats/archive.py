@@ -12,7 +12,7 @@ import zipfile
 import zlib
 from pathlib import Path
 
-from ..files import cache_section, file_digest, staged
+from ..files import build_once, cache_section, file_digest
 from .folder import MAX_FOLDER_DEPTH, is_litter
 from ..messages import DetkitError, progress
 
@@ -49,17 +49,15 @@ def unpack(path: Path) -> Path:
                     f"{MAX_UNPACKED_BYTES // 10**9} GB, {MAX_RATIO} times its own size or {MAX_MEMBERS:,} files. "
                     "If you trust it, unpack it yourself"
                 )
-            folder = cache_section("unpacked") / file_digest(path)
-            if folder.exists():
-                return folder
-            if size > shutil.disk_usage(folder.parent).free:
-                raise DetkitError(f"{path}: unpacks to {size / 1e9:.1f} GB, more than is free in {folder.parent}")
-            with staged(folder) as draft:
-                draft.mkdir()
+
+            def fill(draft: Path) -> None:
+                if size > shutil.disk_usage(draft).free:
+                    raise DetkitError(f"{path}: unpacks to {size / 1e9:.1f} GB, more than is free in {draft.parent}")
                 for name, member in progress(members.items(), "Unpacking"):
                     (draft / name).parent.mkdir(parents=True, exist_ok=True)
                     with archive.open(member) as source, open(draft / name, "wb") as target:
                         shutil.copyfileobj(source, target)
-            return folder
+
+            return build_once(cache_section("unpacked") / file_digest(path), fill)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise DetkitError(f"{path}: cannot be unpacked: {error}") from error

@@ -7,16 +7,19 @@ __all__ = ['read_coco', 'write_coco']
 
 # %% ../../nbs/formats/10_coco.ipynb #342b6d82
 import os
+from itertools import chain, repeat
 from math import nan
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from ..boxes import CROWD, DIFFICULT, enclosing, to_xywh
 from .collector import Collector
 from .folder import stem
-from .text import RECORD_FAULTS, LabelFileError, describe_fault, is_set, read_json
+from .text import RECORD_FAULTS, LabelFileError, is_set, read_json
 from ..samples import Dataset
 
 # %% ../../nbs/formats/10_coco.ipynb #5eaf5531
@@ -39,10 +42,10 @@ class _Annotation(msgspec.Struct, gc=False):
     category_id: int | str | None = None
     bbox: tuple[float, ...] | None = None
     segmentation: msgspec.Raw = msgspec.Raw(b"null")  # left unparsed: it is most of a real file
-    area: float | None = None
+    area: float | None = nan
     iscrowd: Any = 0
     ignore: Any = 0
-    score: float | None = None
+    score: float | None = nan
 
 
 class _File(msgspec.Struct):
@@ -51,22 +54,40 @@ class _File(msgspec.Struct):
     annotations: list[_Annotation] = []
 
 
-def _box(annotation: _Annotation) -> list[float]:
-    if annotation.bbox:
-        x, y, width, height = annotation.bbox
-        return [x, y, x + width, y + height]
-    polygons = msgspec.json.decode(annotation.segmentation)
-    if not polygons or not isinstance(polygons, list):
-        raise KeyError("bbox")
-    return enclosing([value for polygon in polygons for value in polygon])
+def _outline(annotation: _Annotation) -> tuple[float, ...]:
+    """A `bbox` for an annotation that has no usable one, from its polygons; NaN if it has none."""
+    try:
+        x1, y1, x2, y2 = enclosing(
+            [value for polygon in msgspec.json.decode(annotation.segmentation) for value in polygon]
+        )
+    except RECORD_FAULTS:
+        return (nan,) * 4
+    return x1, y1, x2 - x1, y2 - y1
+
+
+def _flag(annotation: _Annotation) -> int:
+    return DIFFICULT if is_set(annotation.ignore) else CROWD * is_set(annotation.iscrowd)
+
+
+def _look_up(annotations: list[_Annotation], field: str, table: dict[Any, int]) -> np.ndarray:
+    """`table`'s value for each annotation's id, or -1. The ids 7 and "7" are the same."""
+    typed = list(map(attrgetter(field), annotations))
+    ids, keys = np.array(typed if set(map(type, typed)) <= {int} else [None]), np.array(list(table))
+    if ids.dtype == keys.dtype == int and keys.min() >= 0 and keys.max() < 10**7:  # an array is far quicker
+        values = np.full(keys.max() + 2, -1)
+        values[keys] = list(table.values())
+        return values[ids.clip(-1, keys.max() + 1)]
+    by_text = {str(id): value for id, value in table.items()}
+    return np.fromiter(map(by_text.get, map(str, typed), repeat(-1)), int)
 
 
 def _read_file(path: str, into: Collector) -> None:
+    # Column by column, since a loop over a million annotations would take most of the time.
     file: _File = read_json(path, _File)
-    split = into.folder.split_of_file(path)
-    names = {str(category.id): str(category.name).strip() for category in file.categories}
+    split, annotations = into.folder.split_of_file(path), file.annotations
+    names = {category.id: str(category.name).strip() for category in file.categories}
     images = {
-        str(image.id): into.image(
+        image.id: into.image(
             image.file_name or image.coco_url or str(image.id),
             path,
             split,
@@ -76,30 +97,41 @@ def _read_file(path: str, into: Collector) -> None:
         )
         for image in file.images
     }
-    if len(images) < len(file.images) or len(names) < len({(str(c.id), c.name) for c in file.categories}):
+    if len(images) < len(file.images) or len(names) < len({(c.id, c.name) for c in file.categories}):
         raise LabelFileError(path, "two images or two categories share an id, so boxes cannot be told apart")
-    used = set()
-    for place, annotation in enumerate(file.annotations, 1):
-        image, category = images.get(str(annotation.image_id)), str(annotation.category_id)
-        if image is None:
-            message = f"annotation {place}: image id {annotation.image_id} is not under images; left out"
-            into.problem("label_without_image", path, message)
-        elif category not in names:
-            into.box_problem("bad_label", image, place, f"category id {category} is not under categories; left out")
-        else:
-            used.add(category)
-            difficult, crowd = annotation.ignore, annotation.iscrowd
-            flag = DIFFICULT if difficult and is_set(difficult) else CROWD if crowd and is_set(crowd) else 0
-            score = nan if annotation.score is None else annotation.score
-            try:  # not `reading_box`, which would double the time of a large file
-                into.box(image, names[category], _box(annotation), place, flag, score, annotation.area or nan)
-            except RECORD_FAULTS as error:
-                into.box_problem("bad_label", image, place, f"{describe_fault(error)}; left out")
-    # Roboflow adds the project's name as a parent category that no box uses.
-    parents = {str(c.supercategory) for c in file.categories if c.supercategory != c.name or c.id != 0}
-    real = [c for c in file.categories if not (c.id == 0 and "0" not in used and c.name in parents)]
-    into.declare(names[str(category.id)] for category in real)
-    into.category_ids |= {category.id: names[str(category.id)] for category in real}
+    owners = _look_up(annotations, "image_id", images)
+    labels = _look_up(annotations, "category_id", {id: into.class_id(name) for id, name in names.items() if name})
+    for i in np.flatnonzero(owners < 0):
+        into.problem(
+            "label_without_image",
+            path,
+            f"annotation {i + 1}: image id {annotations[i].image_id} is not under images; left out",
+        )
+    for i in np.flatnonzero((owners >= 0) & (labels < 0)):
+        into.box_problem(
+            "bad_label", owners[i], i + 1, f"category id {annotations[i].category_id} has no name; left out"
+        )
+    boxes = (each.bbox if each.bbox and len(each.bbox) == 4 else _outline(each) for each in annotations)
+    xywh = np.fromiter(chain.from_iterable(boxes), float).reshape(-1, 4)
+    flags = np.frombuffer(bytes([_flag(each) if each.ignore or each.iscrowd else 0 for each in annotations]), np.uint8)
+    scores, areas = (np.fromiter(map(attrgetter(name), annotations), float) for name in ("score", "area"))
+    columns = [
+        owners,
+        labels,
+        xywh[:, :2],
+        xywh[:, :2] + xywh[:, 2:],
+        np.arange(len(owners)) + 1,
+        flags,
+        scores,
+        np.where(areas > 0, areas, nan),
+    ]
+    into.boxes(np.column_stack(columns)[(owners >= 0) & (labels >= 0)])
+    # Roboflow adds the project's name as a parent category 0 that no box uses.
+    parents = {c.supercategory for c in file.categories if c.id != 0 and isinstance(c.supercategory, str)}
+    if names.get(0) in parents and not any(each.category_id == 0 for each in annotations):
+        del names[0]
+    into.declare(names.values())
+    into.category_ids |= {id: name for id, name in names.items() if name}
 
 
 def read_coco(files: list[str], into: Collector) -> None:

@@ -37,7 +37,9 @@ class _Entry:
 
 def _declared(size: Sequence[Any]) -> Size | None:
     try:
-        width, height = (round(number(side)) for side in size)
+        width, height = size
+        if not (isinstance(width, int) and isinstance(height, int)):
+            width, height = round(number(width)), round(number(height))
     except RECORD_FAULTS:
         return None
     return (width, height) if width > 0 and height > 0 else None
@@ -53,7 +55,8 @@ class Collector:
         self._entries: list[_Entry] = []
         self._declared: dict[str, None] = {}
         self._ids: dict[str, int] = {}
-        self._rows = array("d")  # image, class, x1, y1, x2, y2, place, flag, score, area
+        self._rows = array("d")
+        self._tables: list[np.ndarray] = []
 
     def problem(self, kind: str, file: str, message: str) -> None:
         self.problems.append(Problem(kind, file, message))
@@ -76,18 +79,21 @@ class Collector:
         id: int | str | None = None,
         path: str | None = None,
     ) -> int:
-        """Add the image that `label_file` calls `name`, and return the number by which to add its boxes."""
-        path = path or self.folder.find_image(name, label_file, split)
-        where = path or os.path.join(os.path.dirname(label_file), name.replace("\\", "/"))
+        """Add the image that `label_file` calls `name`, and return the number by which to add its boxes.
+
+        A format with a file for each image gives the `path` that it found. For the others it is looked up.
+        """
+        path = path if path or self.per_image else self.folder.find_image(name, label_file, split)
+        where = path or label_file[: label_file.rfind(os.sep) + 1] + name.replace("\\", "/")
         record = ImageRecord(where, path is not None, _declared(declared_wh), label_file, unit, id)
         self._entries.append(_Entry(record, name, split or (path and self.folder.split_of(path))))
         return len(self._entries) - 1
 
     def pair(self, label_file: str, name: str) -> str | None:
-        """The image of a label file of its own: that of the same stem, since `name` is often stale."""
-        split, own = self.folder.split_of(label_file), stem(label_file)
+        """The image of a label file of its own: that of the same stem, or else `name`, which is often stale."""
+        own = stem(label_file)
         tries = [name] if stem(name.replace("\\", "/")) == own else [f"{own}.jpg", name]
-        return next(filter(None, (self.folder.find_image(each, label_file, split) for each in tries if each)), None)
+        return next(filter(None, (self.folder.find_twin(each, label_file) for each in tries if each)), None)
 
     def record(self, image: int) -> ImageRecord:
         return self._entries[image].record
@@ -108,23 +114,22 @@ class Collector:
     def leave_out(self, image: int) -> None:
         self._entries[image].wanted = False
 
+    def class_id(self, label: str) -> int:
+        """The number that stands for `label` in `boxes`."""
+        return self._ids.setdefault(label, len(self._ids))
+
+    def boxes(self, rows: np.ndarray) -> None:
+        """Add many boxes, as rows of image, class, x1, y1, x2, y2, place, flag, score and area."""
+        self._tables.append(rows)
+
     def box(
-        self,
-        image: int,
-        label: str,
-        box: Sequence[float],
-        place: int,
-        flag: int = 0,
-        score: float = nan,
-        area: float = nan,
+        self, image: int, label: object, box: Sequence[float], place: int, flag: int = 0, score: float = nan
     ) -> None:
         """Add a box, given by two opposite corners in any order."""
         x1, y1, x2, y2 = box
-        if not label:
+        if label is None or not (name := str(label).strip()):
             raise ValueError("the class name is empty")
-        self._rows.fromlist(
-            [image, self._ids.setdefault(label, len(self._ids)), x1, y1, x2, y2, place, flag, score, area]
-        )
+        self._rows.fromlist([image, self.class_id(name), x1, y1, x2, y2, place, flag, score, nan])
 
     def box_problem(self, kind: str, image: int, place: int, message: str) -> None:
         record = self.record(image)
@@ -144,11 +149,15 @@ class Collector:
 
     def finish(self, format: str, whole_folder: bool) -> Dataset:
         """The dataset. With `whole_folder`, images that no label mentions are noted."""
-        rows = np.frombuffer(self._rows, float).reshape(-1, 10)
+        rows = np.vstack([np.frombuffer(self._rows, float).reshape(-1, 10), *self._tables])
         rows = self._sound(rows[np.argsort(rows[:, 0], kind="stable")])
-        classes = [*self._declared, *sorted(self._ids.keys() - self._declared.keys())]
+        uses = np.bincount(rows[:, 1].astype(int), minlength=len(self._ids))
+        classes = [
+            *self._declared,
+            *sorted(name for name, i in self._ids.items() if uses[i] and name not in self._declared),
+        ]
         position = {name: i for i, name in enumerate(classes)}
-        ids = np.array([position[name] for name in self._ids], int)[rows[:, 1].astype(int)]
+        ids = np.array([position.get(name, -1) for name in self._ids], int)[rows[:, 1].astype(int)]
         objects = Objects(rows[:, 2:6], ids, classes, rows[:, 8], rows[:, 7].astype(np.uint8))
         everything = Split(
             [entry.record for entry in self._entries],
@@ -175,13 +184,13 @@ class Collector:
         finite = np.isfinite(rows[:, 2:6]).all(1)
         empty = finite & (a == b).any(1)
         for kind, mask, message in [
-            ("bad_label", ~finite, "a coordinate is not a finite number; left out"),
+            ("bad_label", ~finite, "the box is not four finite numbers; left out"),
             ("empty_box", empty, "the box has no area; left out"),
             ("reversed_box", finite & ~empty & (a > b).any(1), "the box ends before it starts; its edges were swapped"),
         ]:
             for image, place in rows[mask][:, [0, 6]].astype(int):
                 self.box_problem(kind, image, place, message)
-        return rows[finite & ~empty]
+        return rows if (finite & ~empty).all() else rows[finite & ~empty]
 
     def _keep_each_image_once(self, everything: Split) -> None:
         by_path: dict[str, list[int]] = {}

@@ -23,6 +23,4 @@ def read_createml(files: list[str], into: Collector) -> None:
             for shape_place, shape in enumerate(shapes, 1):
                 with into.reading_box(image, shape_place):
                     x, y, w, h = (number(shape["coordinates"][key]) for key in ("x", "y", "width", "height"))
-                    into.box(
-                        image, str(shape["label"]).strip(), [x - w / 2, y - h / 2, x + w / 2, y + h / 2], shape_place
-                    )
+                    into.box(image, shape["label"], [x - w / 2, y - h / 2, x + w / 2, y + h / 2], shape_place)

@@ -39,7 +39,7 @@ def _box(shape: Element) -> list[float] | None:
 def _add(shape: Element, label: str, image: int, place: int, into: Collector) -> None:
     with into.reading_box(image, place):
         if box := _box(shape):
-            into.box(image, label.strip(), box, place)
+            into.box(image, label, box, place)
         elif shape.tag != "tag":
             into.no_box(image, place, shape.tag)
 

@@ -51,6 +51,8 @@ def _json_format(path: str) -> str | None:
     text = read_text(path)
     if re.match(r'\s*\{"image":[^\n]*"objects":', text):
         return "jsonl"
+    if len(text) > 10**7 and re.match(r"\s*\{", text) and '"images"' in text and '"categories"' in text:
+        return "coco"  # without parsing it twice
     top = parse_json(text, path, dict[str, msgspec.Raw] | list[msgspec.Raw])
     if isinstance(top, dict):
         if {"images", "categories"} <= top.keys():

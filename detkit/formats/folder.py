@@ -12,6 +12,8 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import groupby
+from operator import attrgetter
 
 from ..images import IMAGE_SUFFIXES
 from ..messages import DetkitError
@@ -32,7 +34,7 @@ def walk(root: str, _above: tuple[str, ...] = ()) -> Iterator[str]:
         return
     if len(_above) > MAX_FOLDER_DEPTH:
         raise DetkitError(f"{root}: folders are nested past the limit of {MAX_FOLDER_DEPTH} levels")
-    for entry in sorted(os.scandir(root), key=lambda entry: entry.name):
+    for entry in sorted(os.scandir(root), key=attrgetter("name")):
         if is_litter(entry.name):
             continue
         if entry.is_dir():
@@ -52,7 +54,8 @@ def _parts(path: str) -> list[str]:
 
 
 def _image_key(name: str) -> str:
-    name = unicodedata.normalize("NFC", name.replace("\\", "/").rpartition("/")[2]).casefold()
+    name = name[max(name.rfind("/"), name.rfind("\\")) + 1 :]
+    name = name.lower() if name.isascii() else unicodedata.normalize("NFC", name).casefold()
     return name.rpartition(".")[0] if name.endswith(IMAGE_SUFFIXES) else name
 
 # %% ../../nbs/formats/01_folder.ipynb #b9871341
@@ -90,6 +93,9 @@ class Folder:
         self.files: list[str] = []  # those that are not images
         self.images: list[str] = []
         self._by_name: dict[str, list[str]] = defaultdict(list)
+        self._by_folder: dict[str, dict[str, list[str]]] = {}  # of the names that many images share
+        self._homes: dict[tuple[str, str | None], str] = {}  # where earlier images like this one were found
+        self._image_splits: set[str | None] = set()
         self._included: list[str] = []
         self._looked_around = sealed or images is not None or not listed
         if listed:
@@ -111,6 +117,9 @@ class Folder:
             elif with_images:
                 self.images.append(path)
                 self._by_name[_image_key(path)].append(path)
+        self._image_splits = {
+            self.split_of(home + os.sep) for home in {path.rpartition(os.sep)[0] for path in self.images}
+        }
         self._included += [inside] * (with_images and with_files)
 
     def may_open(self, path: str) -> bool:
@@ -119,9 +128,7 @@ class Folder:
 
     def split_of(self, path: str) -> str | None:
         """The split that the nearest of a file's folders is named after."""
-        top = self.root if path.startswith(self.root) else os.path.dirname(self.root)
-        folders = path.removeprefix(top).split(os.sep)[-2::-1]
-        return next(filter(None, map(split_named, folders)), None)
+        return _split_of_folder(path.rpartition(os.sep)[0], self.root)
 
     def split_of_file(self, path: str) -> str | None:
         """The split of a file that labels many images: by its own name, or else by its folders."""
@@ -129,9 +136,33 @@ class Folder:
 
     def find_image(self, name: str, label_file: str, split: str | None = None) -> str | None:
         """The image that `label_file` calls `name`."""
-        if not (candidates := self._by_name.get(_image_key(name))):
+        if not (candidates := self._by_name.get(key := _image_key(name))):
             return self._find_outside(name, label_file, split)
-        if os.path.isabs(name) and name not in candidates and not self.images_root:
+        if len(candidates) == 1 and len(name) < len(key) + 6:  # the usual case: a bare name that one image has
+            return candidates[0]
+        if len(candidates) <= 8:
+            return self._choose(candidates, name, label_file, split)
+        # Many videos' frames share their names. Ranking them all, for each, would take quadratic time.
+        written = os.path.dirname(_as_written(name, label_file))
+        if key not in self._by_folder:
+            self._by_folder[key] = {home: list(paths) for home, paths in groupby(candidates, os.path.dirname)}
+        near = self._by_folder[key].get(self._homes.get((written, split), written))
+        found = self._choose(near or candidates, name, label_file, split)
+        self._homes[written, split] = os.path.dirname(found)
+        return found
+
+    def find_twin(self, name: str, label_file: str) -> str | None:
+        """`find_image` for a label file of one image, which does not borrow a namesake from another split."""
+        split = self.split_of(label_file)
+        found = self.find_image(name, label_file, split)
+        return (
+            None
+            if found and split and split in self._image_splits and self.split_of(found) not in (split, None)
+            else found
+        )
+
+    def _choose(self, candidates: list[str], name: str, label_file: str, split: str | None) -> str:
+        if ("/" in name or "\\" in name) and os.path.isabs(name) and name not in candidates and not self.images_root:
             # A full path that exists is meant, unless this is a copy of the dataset that it points into.
             copied = any(_parts(path)[-2] == _parts(name)[-2] for path in candidates)
             if not copied and name.lower().endswith(IMAGE_SUFFIXES) and self.may_open(os.path.normpath(name)):
@@ -150,7 +181,7 @@ class Folder:
         """How well the image at `path` fits `name`; larger is better."""
         have, want, label = _parts(path), _parts(name), _parts(label_file)
         return (
-            path == os.path.normpath(os.path.join(os.path.dirname(label_file), name.replace("\\", "/"))),
+            path == _as_written(name, label_file),
             _shared(have[-2::-1], want[-2::-1]),
             split is not None and self.split_of(path) == split,
             _shared(have[:-1], label[:-1]),
@@ -161,10 +192,11 @@ class Folder:
         )
 
     def _find_outside(self, name: str, label_file: str, split: str | None) -> str | None:
-        for base in (self.images_root,) if self.images_root else (os.path.dirname(label_file), self.root):
-            path = os.path.normpath(os.path.join(base, name.replace("\\", "/")))
-            if name.lower().endswith(IMAGE_SUFFIXES) and self.may_open(path):
-                return path
+        # A bare name would have been in the listing.
+        if name.lower().endswith(IMAGE_SUFFIXES) and ("/" in name or "\\" in name or not self._included):
+            for base in (self.images_root,) if self.images_root else (os.path.dirname(label_file), self.root):
+                if self.may_open(path := os.path.normpath(os.path.join(base, name.replace("\\", "/")))):
+                    return path
         if self._looked_around:
             return None
         self._looked_around = True
@@ -178,6 +210,16 @@ class Folder:
                 if likely and os.path.isdir(os.path.join(above, entry)):
                     self.include(os.path.join(above, entry), with_files=False)
         return self.find_image(name, label_file, split)
+
+
+@lru_cache(maxsize=1024)
+def _split_of_folder(folder: str, root: str) -> str | None:
+    inside = folder.removeprefix(root if folder.startswith(root) else os.path.dirname(root))
+    return next(filter(None, map(split_named, inside.split(os.sep)[::-1])), None)
+
+
+def _as_written(name: str, label_file: str) -> str:
+    return os.path.normpath(os.path.join(os.path.dirname(label_file), name.replace("\\", "/")))
 
 
 def _shared(a: list[str], b: list[str]) -> int:

@@ -12,7 +12,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 from ..boxes import Size, around_ellipse, corners, enclosing
 from .collector import Collector
-from .text import read_json, record_faults
+from .text import number, read_json, record_faults
 from ..images import IMAGE_SUFFIXES
 
 # %% ../../nbs/formats/16_label_studio.ipynb #550de515
@@ -29,17 +29,18 @@ def _image_name(data: dict[str, Any]) -> str:
 
 
 def _box(value: dict[str, Any], size_wh: Size) -> list[float] | None:
-    across, down, degrees = size_wh[0] / 100, size_wh[1] / 100, value.get("rotation") or 0
+    def pixels(across: Any, down: Any) -> tuple[float, float]:
+        return number(across) * size_wh[0] / 100, number(down) * size_wh[1] / 100
+
     if "points" in value:
-        return enclosing([(x * across, y * down) for x, y in value["points"]])
-    if "radiusX" in value:
-        return around_ellipse(
-            value["x"] * across, value["y"] * down, value["radiusX"] * across, value["radiusY"] * down, degrees
-        )
-    if "height" not in value:
+        return enclosing([pixels(*point) for point in value["points"]])
+    if not {"radiusX", "height"} & value.keys():
         return None
-    x, y = value["x"] * across, value["y"] * down
-    return enclosing(corners(x, y, x + value["width"] * across, y + value["height"] * down), degrees, pivot=(x, y))
+    (x, y), degrees = pixels(value["x"], value["y"]), number(value.get("rotation") or 0)
+    if "radiusX" in value:
+        return around_ellipse(x, y, *pixels(value["radiusX"], value["radiusY"]), degrees)
+    width, height = pixels(value["width"], value["height"])
+    return enclosing(corners(x, y, x + width, y + height), degrees, pivot=(x, y))
 
 
 def _regions(task: dict[str, Any], path: str, place: int, into: Collector) -> list[dict[str, Any]] | None:
@@ -55,10 +56,10 @@ def _regions(task: dict[str, Any], path: str, place: int, into: Collector) -> li
     if len(done) > 1 and not truths:
         into.problem("conflicting_labels", path, f"task {place}: has {len(done)} annotations; the last is used")
     regions: dict[Any, dict[str, Any]] = {}
-    for number, result in enumerate((truths or done)[-1]["result"]):
+    for position, result in enumerate((truths or done)[-1]["result"]):
         if "original_width" in result or {"x", "points"} & result.get("value", {}).keys():
             # A shape and its label can be two results with one id.
-            regions.setdefault(result.get("id", number), {}).update(result, **result["value"])
+            regions.setdefault(result.get("id", position), {}).update(result, **result["value"])
     return list(regions.values())
 
 
@@ -77,10 +78,10 @@ def read_label_studio(files: list[str], into: Collector) -> None:
             declared = [regions[0].get(f"original_{side}") for side in ("width", "height")] if regions else []
             image = into.image(name, path, split, f"task {place}, region", declared, path=found)
             if regions and (size := into.size_of(image)):
-                for number, region in enumerate(regions, 1):
-                    with into.reading_box(image, number):
+                for position, region in enumerate(regions, 1):
+                    with into.reading_box(image, position):
                         labels = [each for key, value in region.items() if key.endswith("labels") for each in value]
                         if box := _box(region, size):
-                            into.box(image, str(labels[0]).strip() if labels else "", box, number)
+                            into.box(image, labels[0] if labels else None, box, position)
                         else:
-                            into.no_box(image, number, region.get("type", "keypoint"))
+                            into.no_box(image, position, region.get("type", "keypoint"))

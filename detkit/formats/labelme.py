@@ -55,7 +55,7 @@ def _read_file(path: str, into: Collector) -> None:
     groups: dict[Any, tuple[str, int, list[float]]] = {}
     for place, shape in enumerate(shapes, 1):
         with into.reading_box(image, place):
-            kind, points, label = shape.get("shape_type") or "polygon", shape["points"], str(shape["label"]).strip()
+            kind, points, label = shape.get("shape_type") or "polygon", shape["points"], shape["label"]
             if kind in ("point", "points", "line", "linestrip"):
                 into.no_box(image, place, kind)
                 continue

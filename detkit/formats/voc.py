@@ -98,7 +98,7 @@ def read_voc(files: list[str], into: Collector) -> None:
             for place, element in enumerate(xml.iterfind("object"), 1):
                 with into.reading_box(image, place):
                     flag = DIFFICULT * is_set(element.findtext("difficult"))
-                    into.box(image, (element.findtext("name") or "").strip(), _box(element), place, flag)
+                    into.box(image, element.findtext("name"), _box(element), place, flag)
     for root, name in sorted(unmet):
         where = into.folder.find_image(name, os.path.join(root, "ImageSets")) or os.path.join(root, "ImageSets")
         into.problem("unlabelled_image", where, f"'{name}' is listed under ImageSets but has no XML file; left out")

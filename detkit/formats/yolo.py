@@ -198,7 +198,7 @@ def read_yolo(files: list[str], into: Collector) -> None:
     texts = [path for path in folder.files if path.lower().endswith(".txt") and os.path.dirname(path) in homes]
     for path in progress(texts, "Reading labels"):
         twin = re.sub(r"(?i)^(.*[/\\])labels(?=[/\\])", r"\1images", path)[:-4] + ".jpg"
-        found = None if path in lists else folder.find_image(twin, path, folder.split_of(path))
+        found = None if path in lists else folder.find_twin(twin, path)
         if found is None and path not in labels:
             continue  # a README or a list
         paired.add(found)
@@ -240,6 +240,4 @@ def write_yolo(data: Dataset, out: Path) -> None:
     if ignored:
         note(f"YOLO cannot mark crowd or difficult boxes: {counted(ignored, 'box')} written as ordinary ones.")
     if outside:
-        note(
-            f"YOLO cannot hold a box that is mostly outside its image or larger than it: {counted(outside, 'box')} clipped."
-        )
+        note(f"YOLO cannot hold a box far outside its image: {counted(outside, 'box')} clipped.")
