@@ -12,7 +12,7 @@ from detkit.scenes import make_scenes
 rng = random.Random(0)
 with cold_start() as scratch:
     data = make_scenes(48, 8, scratch / "data")
-    train = [*DETKIT, "train", data, "--size=84", "--epochs=40", "--views=2", "--resume", "--out"]
+    train = [*DETKIT, "train", data, "--size=84", "--epochs=120", "--views=2", "--resume", "--out"]
     run, places = scratch / "killed", []
     for kill in range(20):
         with subprocess.Popen([*train, run], stderr=subprocess.PIPE, text=True) as process:

@@ -33,7 +33,8 @@ _SLACK = 1.5  # pixels by which rounding, or counting from 1, can push a box ove
 def _size_problem(record: ImageRecord) -> Iterator[Problem]:
     declared, actual = record.declared_wh, record.known_wh
     if declared and actual and declared != actual:
-        message = f"declares {declared[0]}x{declared[1]} for {os.path.basename(record.path)}, which is {actual[0]}x{actual[1]}"
+        name = os.path.basename(record.path)
+        message = f"declares {declared[0]}x{declared[1]} for {name}, which is {actual[0]}x{actual[1]}"
         if declared == actual[::-1] and is_turned(record.path):
             message += " when upright. If the boxes are of the unrotated pixels, use raw_pixels=True (--raw-pixels)"
         yield Problem("size_mismatch", record.label_file, message)

@@ -161,9 +161,7 @@ def read_dataset(
 def note_problems(data: Dataset) -> None:
     """Say that reading met problems, if it did."""
     if data.problems:
-        note(
-            f"Reading met {counted(len(data.problems), 'problem')}, such as {data.problems[0]}. `detkit check` lists them."
-        )
+        note(f"Reading met {counted(len(data.problems), 'problem')} (see `detkit check`), such as {data.problems[0]}")
 
 
 def present(split: Split, name: str) -> Split:

@@ -41,9 +41,7 @@ def predict_split(detector: Detector, split: Split, tile: bool | int | None = No
             f"The model and the data share no class: {detector.classes[:5]} against {sorted(labelled)[:5]}"
         )
     if unknown := sorted(labelled - set(detector.classes)):
-        note(
-            f"Objects of {counted(len(unknown), 'class')} that the model lacks count as missed: {', '.join(unknown[:10])}"
-        )
+        note(f"Objects of classes that the model lacks count as missed: {', '.join(unknown[:10])}")
     if detector.card.task == "largest":
         split = largest_objects(trainable(split), "evaluation")
     if not len(split):

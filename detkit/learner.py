@@ -37,7 +37,7 @@ from .messages import DetkitError, note
 from .network import Network, checksum, load_network
 from .plots import curves
 from .recipes import RECIPES, Recipe, choose_size
-from .table import SCORES, ImageMean, Score, Scorer, term_metric
+from .scoreboard import SCORES, ImageMean, Score, Scorer, term_metric
 from .viz import image_grid, show, side_by_side
 
 if TYPE_CHECKING:

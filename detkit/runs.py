@@ -30,7 +30,7 @@ from .formats.text import read_json
 from .messages import DetkitError, is_first_process, note, progress
 from .network import CARD_FILE, save_network
 from .plots import curves, image_bytes
-from .table import SCORES
+from .scoreboard import SCORES
 
 # %% ../nbs/57_runs.ipynb #b4e4a291
 RECORD_FILE, CHECKPOINT_FILE = "run.json", "checkpoint.pt"

@@ -316,5 +316,7 @@ def test_a_total_row_is_no_image_and_a_null_label_is_no_class():
     table = "image,label,x1,y1,x2,y2\na.jpg,cat,２０．０,10,80,60\nTotal,,20,10,80,60\n"
     data = read_dataset(make({"a.jpg": None, "a.csv": table}))
     assert boxes_of(data) == {"a.jpg": [CAT]} and kinds(data.problems) == ["bad_label"]
-    data = read_dataset(make({"a.jpg": None, "a.json": {"shapes": [{"label": None, "points": [[1, 1], [9, 9]]}]}}, "null"))
+    data = read_dataset(
+        make({"a.jpg": None, "a.json": {"shapes": [{"label": None, "points": [[1, 1], [9, 9]]}]}}, "null")
+    )
     assert data.classes == [] and kinds(data.problems) == ["bad_label"]

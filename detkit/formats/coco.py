@@ -107,7 +107,7 @@ def _read_file(path: str, into: Collector) -> None:
             path,
             f"annotation {i + 1}: image id {annotations[i].image_id} is not under images; left out",
         )
-    for i in np.flatnonzero((owners >= 0) & (labels < 0)):
+    for i in np.flatnonzero((owners >= 0) & (labels < 0)).tolist():
         into.box_problem(
             "bad_label", owners[i], i + 1, f"category id {annotations[i].category_id} has no name; left out"
         )

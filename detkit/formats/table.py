@@ -13,6 +13,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from math import nan
 from typing import Any
+from unicodedata import normalize
 
 from ..boxes import CROWD, DIFFICULT
 from .collector import Collector
@@ -135,11 +136,8 @@ def _read_table(
     rows = [(line, cells + [""] * (len(header) - len(cells))) for line, cells in rows if cells != header]
 
     def coordinates(cells: list[str]) -> list[str]:
-        return (
-            [cells[roles[role]] for role in form]
-            if len(form) > 1
-            else re.findall(r"[^\s,\[\]()]+", cells[roles[form[0]]])
-        )
+        typed = [normalize("NFKC", cells[roles[role]]) for role in form]
+        return typed if len(form) > 1 else re.findall(r"[^\s,\[\]()'\"]+", typed[0])
 
     numbers = [(line, cell) for line, cells in rows for cell in coordinates(cells) if cell]
     parse = _number_parser(numbers, path)
@@ -154,6 +152,13 @@ def _read_table(
             into.problem("bad_label", path, f"{unit} {line}: {cause}; left out")
             continue
         split = split_named(row.get("split", "")) or file_split
+        if not (
+            row["label"]
+            or row["image"].lower().endswith(IMAGE_SUFFIXES)
+            or into.folder.find_image(row["image"], path, split)
+        ):
+            into.problem("bad_label", path, f"{unit} {line}: '{row['image']}' is no image; left out")  # a total, a note
+            continue
         if "is_valid" in row:
             split = "valid" if is_set(row["is_valid"]) else "train"
         if (key := (row["image"], split)) not in images:
@@ -209,7 +214,7 @@ def read_records(records: Iterable[tuple[int, Any]], path: str, into: Collector,
 def read_jsonl(files: list[str], into: Collector) -> None:
     """Read JSON lines of records."""
     for path in files:
-        lines = enumerate(read_text(path).split("\n"), 1)
+        lines = enumerate(io.StringIO(read_text(path), newline=None), 1)
         read_records(
-            ((i, parse_json(line, path, first_line=i)) for i, line in lines if line.strip()), path, into, "line"
+            ((i, parse_json(line.strip(), path, first_line=i)) for i, line in lines if line.strip()), path, into, "line"
         )
