@@ -11,5 +11,5 @@ import sys
 from .cli import main
 
 # %% ../nbs/62___main__.ipynb #8dc2a791
-if __name__ == "__main__" and "ipykernel" not in sys.modules:
+if __name__ == "__main__" and __package__:  # a notebook is `__main__` too, but in no package
     sys.exit(main())

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ANCHORS', 'AnchorHead', 'kmeans_anchors']
 
-# %% ../nbs/26_anchor_head.ipynb #ef13358f
+# %% ../nbs/26_anchor_head.ipynb #67668d5f
 from collections.abc import Sequence
 
 import numpy as np
@@ -19,7 +19,7 @@ from .boxes import Size
 from .heads import Head
 from .messages import DetkitError
 
-# %% ../nbs/26_anchor_head.ipynb #67668d5f
+# %% ../nbs/26_anchor_head.ipynb #4408a657
 ANCHORS = ((0.06, 0.08), (0.19, 0.28), (0.31, 0.67), (0.66, 0.35), (0.83, 0.83))  # fractions of the image
 _ANCHORS_OF_GRID = ((0,), (1, 2, 3), (2, 3, 4))
 
@@ -86,7 +86,7 @@ class AnchorHead(Head):
     def class_layers(self) -> dict[str, tuple[int, int]]:
         return {f"branches.{i}.3": (len(chosen), 5) for i, chosen in enumerate(_ANCHORS_OF_GRID)}
 
-# %% ../nbs/26_anchor_head.ipynb #00eee4ce
+# %% ../nbs/26_anchor_head.ipynb #849220d7
 def kmeans_anchors(sizes: np.ndarray, seed: int = 0) -> list[list[float]]:
     """Five anchors for (N, 2) box sizes given as fractions of their images, smallest first."""
     if len(sizes) < len(ANCHORS):

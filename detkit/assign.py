@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['one_to_one', 'assign_by_overlap', 'Positives', 'assign_soft_labels']
 
-# %% ../nbs/24_assign.ipynb #40c193ff
+# %% ../nbs/24_assign.ipynb #3c72f6d1
 from typing import NamedTuple
 
 import torch
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .box_ops import OBJECT, box_iou, cell_corners, to_centres
 
-# %% ../nbs/24_assign.ipynb #3d67b112
+# %% ../nbs/24_assign.ipynb #6013b7a5
 def one_to_one(quality: Tensor) -> Tensor:
     """For each column of an (M, N) table, the row that it is paired with, or -1. The best pairs are made first."""
     rows, columns = (torch.arange(side, device=quality.device) for side in quality.shape)
@@ -40,7 +40,7 @@ def assign_by_overlap(predicted: Tensor, truth: Tensor) -> Tensor:
     best, nearest = overlap.max(0)
     return torch.where((owner < 0) & (best >= 0.5), nearest, owner)
 
-# %% ../nbs/24_assign.ipynb #f247624d
+# %% ../nbs/24_assign.ipynb #16e11b77
 class Positives(NamedTuple):
     """The cells that answer for an object. Each field has one entry a positive."""
 

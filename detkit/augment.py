@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['NO_CHANGE', 'MIRROR', 'random_changes', 'change_images', 'change_targets']
 
-# %% ../nbs/23_augment.ipynb #5342feb9
+# %% ../nbs/23_augment.ipynb #82848788
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .box_ops import IGNORED, OBJECT, PADDING, box_area
 
-# %% ../nbs/23_augment.ipynb #82848788
+# %% ../nbs/23_augment.ipynb #fe06fdd1
 NO_CHANGE = (1.0, 1.0, 0.0, 0.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0)
 MIRROR = (-1.0, *NO_CHANGE[1:])
 _GREY = 114

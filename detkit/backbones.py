@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['size_step', 'Backbone']
 
-# %% ../nbs/22_backbones.ipynb #525eeb6c
+# %% ../nbs/22_backbones.ipynb #c0fd5765
 from collections.abc import Sequence
 from functools import cache
 
@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from .boxes import Size
 from .messages import DetkitError, quiet
 
-# %% ../nbs/22_backbones.ipynb #c0fd5765
+# %% ../nbs/22_backbones.ipynb #a7ba11eb
 @cache
 def _strides(name: str) -> list[int]:
     # Only timm's own names: a model file must not be able to send us to another repository or folder.

@@ -6,11 +6,11 @@
 __all__ = ['PADDING', 'OBJECT', 'IGNORED', 'SCORE_FLOOR', 'MAX_CANDIDATES', 'box_area', 'box_iou', 'box_giou', 'from_centres',
            'to_centres', 'cell_corners', 'take', 'candidates', 'detections', 'suppress']
 
-# %% ../nbs/21_box_ops.ipynb #1f93f9ee
+# %% ../nbs/21_box_ops.ipynb #29345475
 import torch
 from torch import Tensor
 
-# %% ../nbs/21_box_ops.ipynb #29345475
+# %% ../nbs/21_box_ops.ipynb #1a85b2e8
 PADDING, OBJECT, IGNORED = 0, 1, 2  # the states of a row of truth
 SCORE_FLOOR = 0.03  # weaker candidates are not looked at
 MAX_CANDIDATES = 8000  # in an image or a tile
@@ -57,7 +57,7 @@ def cell_corners(columns: int, rows: int) -> Tensor:
     """(rows × columns, 2) x and y of each cell's top left corner, in cells, row by row."""
     return torch.cartesian_prod(torch.arange(rows), torch.arange(columns)).flip(1).float()
 
-# %% ../nbs/21_box_ops.ipynb #57b14ae8
+# %% ../nbs/21_box_ops.ipynb #d04ecdc1
 def take(values: Tensor, places: Tensor) -> Tensor:
     """The (B, K, D) rows of (B, N, D) `values` at (B, K) `places`."""
     return values.gather(1, places[..., None].expand(-1, -1, values.shape[2]))
@@ -81,7 +81,7 @@ def detections(boxes: Tensor, scores: Tensor, classes: Tensor) -> Tensor:
     """(B, K, 6) rows from (B, K, 4) boxes and (B, K) scores and classes."""
     return torch.cat([boxes, scores[..., None], classes[..., None].to(boxes.dtype)], -1)
 
-# %% ../nbs/21_box_ops.ipynb #a25f1851
+# %% ../nbs/21_box_ops.ipynb #81fa888b
 def suppress(rows: Tensor, overlap: float = 0.6, vote: bool = True, rounds: int = 8) -> Tensor:
     """(B, K, 6) detections, best first, with the scores of suppressed ones set to 0.
 

@@ -6,7 +6,7 @@
 __all__ = ['Size', 'DIFFICULT', 'CROWD', 'Objects', 'join_objects', 'area', 'clip', 'intersection', 'iou', 'to_xywh', 'enclosing',
            'corners', 'around_ellipse', 'squish']
 
-# %% ../nbs/02_boxes.ipynb #29684210
+# %% ../nbs/02_boxes.ipynb #d0ec3725
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -14,7 +14,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-# %% ../nbs/02_boxes.ipynb #d0ec3725
+# %% ../nbs/02_boxes.ipynb #aa752fe6
 Size = tuple[int, int]  # width, height
 DIFFICULT = 1  # flags of objects that count as neither hit nor miss
 CROWD = 2
@@ -94,7 +94,7 @@ def join_objects(parts: Sequence[Objects], classes: Sequence[str]) -> Objects:
     )
     return Objects(boxes, ids, classes, scores, flags)
 
-# %% ../nbs/02_boxes.ipynb #183443f9
+# %% ../nbs/02_boxes.ipynb #cc10f7bb
 def area(boxes: np.ndarray) -> np.ndarray:
     """Areas of (..., 4) boxes; 0 for a box that is inside out."""
     return (boxes[..., 2] - boxes[..., 0]).clip(0) * (boxes[..., 3] - boxes[..., 1]).clip(0)
@@ -144,7 +144,7 @@ def around_ellipse(x: float, y: float, radius_x: float, radius_y: float, degrees
     half_w, half_h = np.hypot(radius_x * cos, radius_y * sin), np.hypot(radius_x * sin, radius_y * cos)
     return [x - half_w, y - half_h, x + half_w, y + half_h]
 
-# %% ../nbs/02_boxes.ipynb #27146fb3
+# %% ../nbs/02_boxes.ipynb #ee7a33f6
 def squish(boxes: ArrayLike, from_wh: ArrayLike, to_wh: ArrayLike) -> np.ndarray:
     """Boxes of an image of size `from_wh`, once that image is stretched to `to_wh`."""
     return np.asarray(boxes, float) * np.tile(to_wh, 2) / np.tile(from_wh, 2)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FEATURE_SHARE', 'Plan', 'time_slices', 'plan_for']
 
-# %% ../nbs/58_budget.ipynb #ddf3410e
+# %% ../nbs/58_budget.ipynb #58bb86be
 import time
 from dataclasses import dataclass, replace
 
@@ -16,7 +16,7 @@ from .distributed import gather, process_count
 from .learner import BoxLearner
 from .loaders import Task
 
-# %% ../nbs/58_budget.ipynb #58bb86be
+# %% ../nbs/58_budget.ipynb #cbd2f020
 FEATURE_SHARE = 0.67  # the head then gets about 15 passes over the images, and gains little from more
 _GROWTH = 2.3  # a transformer's time grows as about this power of the side
 _SMALLEST_SIDE = 196

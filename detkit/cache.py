@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Entry', 'ArrayCache', 'cache_usage', 'clear_cache']
 
-# %% ../nbs/50_cache.ipynb #84b34d4d
+# %% ../nbs/50_cache.ipynb #41addc0b
 import os
 import shutil
 import threading
@@ -19,7 +19,7 @@ import safetensors.numpy
 from .files import cache_folder, cache_section, staged
 from .messages import DetkitError, note
 
-# %% ../nbs/50_cache.ipynb #41addc0b
+# %% ../nbs/50_cache.ipynb #fb3452e2
 Entry = dict[str, np.ndarray]
 _SECTIONS = ("arrays", "unpacked", "scenes")
 _KEEP_FREE = 2 * 10**9
@@ -111,7 +111,7 @@ class ArrayCache:
             self._disk_used += size
             return True
 
-# %% ../nbs/50_cache.ipynb #2f86f3c7
+# %% ../nbs/50_cache.ipynb #45b8276e
 def cache_usage() -> dict[str, int]:
     """Bytes on disk in each section: decoded images and features, unpacked zips, generated scenes."""
     return {name: sum(file[1] for file in _files(cache_folder() / name)) for name in _SECTIONS}

@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['Check', 'check_dataset']
 
-# %% ../nbs/15_checks.ipynb #be441bcb
+# %% ../nbs/15_checks.ipynb #53f057d3
 import html
 import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -20,13 +20,10 @@ from .dataset import repeated_boxes
 from .duplicates import duplicate_groups, thumbnails
 from .images import ImageError, is_turned
 from .messages import counted, printable
-from .plots import bar_chart, histogram, inline_image
+from .plots import Figure, bar_chart, histogram, inline_image
 from .samples import Dataset, ImageRecord, Problem, Split
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-# %% ../nbs/15_checks.ipynb #53f057d3
+# %% ../nbs/15_checks.ipynb #6854eb62
 _SLACK = 1.5  # pixels by which rounding, or counting from 1, can push a box over the edge
 
 
@@ -91,7 +88,7 @@ def _image_problems(data: Dataset) -> Iterator[Problem]:
                 f"is in {name}, and is the same image as {records[first].path} in {found[first][0]}",
             )
 
-# %% ../nbs/15_checks.ipynb #6854eb62
+# %% ../nbs/15_checks.ipynb #5cf25681
 @dataclass(frozen=True)
 class Check:
     """A dataset's counts and problems. It prints as text, and shows with plots in a notebook."""
@@ -164,7 +161,7 @@ class Check:
     def __repr__(self) -> str:
         return "\n".join(self._lines())
 
-    def plots(self) -> list["Figure"]:
+    def plots(self) -> list[Figure]:
         """Boxes per class, and box sizes."""
         return [
             bar_chart(self.data.classes, self.class_counts(), "boxes"),

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['make_parser', 'main']
 
-# %% ../nbs/61_cli.ipynb #baadc3bf
+# %% ../nbs/61_cli.ipynb #b74a4427
 import argparse
 import io
 import json
@@ -20,7 +20,7 @@ import detkit
 if TYPE_CHECKING:
     from detkit.samples import Dataset
 
-# %% ../nbs/61_cli.ipynb #b74a4427
+# %% ../nbs/61_cli.ipynb #5056cb99
 def _read(args: argparse.Namespace, **options: Any) -> "Dataset":
     from detkit.dataset import read_dataset
 
@@ -147,7 +147,7 @@ def _cache(args: argparse.Namespace) -> None:
         clear_cache()
     print(cache_folder(), *(f"  {name:10}{size / 1e9:8.2f} GB" for name, size in cache_usage().items()), sep="\n")
 
-# %% ../nbs/61_cli.ipynb #5056cb99
+# %% ../nbs/61_cli.ipynb #9b159f27
 def _scale(text: str) -> float | str:
     return text if text == "auto" else float(text)
 

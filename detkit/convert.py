@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['WRITERS', 'write_dataset']
 
-# %% ../nbs/14_convert.ipynb #eb985646
+# %% ../nbs/14_convert.ipynb #78302682
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +18,7 @@ from .images import ImageError, is_turned, load_image
 from .messages import DetkitError, note, progress
 from .samples import Dataset, ImageRecord, Split
 
-# %% ../nbs/14_convert.ipynb #78302682
+# %% ../nbs/14_convert.ipynb #e9f8e760
 # Format -> the writer of its labels, and the folder of its images.
 WRITERS = {"coco": (write_coco, "images/{}"), "yolo": (write_yolo, "images/{}"), "voc": (write_voc, "JPEGImages")}
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['with_valid', 'read_dataset', 'note_problems', 'present', 'repeated_boxes', 'trainable', 'largest_objects']
 
-# %% ../nbs/13_dataset.ipynb #bf1c9348
+# %% ../nbs/13_dataset.ipynb #fd344735
 import gc
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -29,7 +29,7 @@ from .images import upright_boxes
 from .messages import DetkitError, counted, note
 from .samples import Dataset, Split
 
-# %% ../nbs/13_dataset.ipynb #003e5ced
+# %% ../nbs/13_dataset.ipynb #60e2a90c
 _COMPARE_PICTURES_UP_TO = 10_000  # images; past that only files are compared, so that reading stays quick
 
 
@@ -65,7 +65,7 @@ def with_valid(data: Dataset, fraction: float = 0.2, seed: int = 0) -> Dataset:
     splits = {**data.splits, "train": data.train.take(~held), "valid": data.train.take(held)}
     return replace(data, splits={name: splits[name] for name in SPLIT_NAMES if name in splits})
 
-# %% ../nbs/13_dataset.ipynb #3fd0bf4e
+# %% ../nbs/13_dataset.ipynb #945b5ee4
 def _existing(path: PathLike) -> Path:
     found = Path(os.path.abspath(os.path.expanduser(path)))
     if not found.exists():
@@ -157,7 +157,7 @@ def read_dataset(
         data = replace(data, splits={name: _moved(split, shift, raw_pixels) for name, split in data.splits.items()})
     return with_valid(data, valid_fraction, seed) if list(data.splits) == ["train"] else data
 
-# %% ../nbs/13_dataset.ipynb #7661f530
+# %% ../nbs/13_dataset.ipynb #5489180e
 def note_problems(data: Dataset) -> None:
     """Say that reading met problems, if it did."""
     if data.problems:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['sample_edges', 'EdgeRefiner', 'DenseOutput', 'DenseHead']
 
-# %% ../nbs/27_dense_head.ipynb #e9553bdc
+# %% ../nbs/27_dense_head.ipynb #614419ea
 from typing import NamedTuple
 
 import torch
@@ -17,7 +17,7 @@ from .box_ops import candidates, cell_corners, detections, suppress, take
 from .boxes import Size
 from .heads import Head, Merge, Residual, conv_block
 
-# %% ../nbs/27_dense_head.ipynb #614419ea
+# %% ../nbs/27_dense_head.ipynb #b02b5d51
 def sample_edges(edges: Tensor, image: Tensor, x: Tensor, y: Tensor) -> Tensor:
     """Read a (4, C, B, h, w) map at (P, 4, S) points in the images `image`, each edge from its own channels.
 
@@ -63,7 +63,7 @@ class EdgeRefiner(nn.Module):
         hidden = F.silu(self.look(seen) + self.context(torch.cat([context, size.log() - 3.5], 1))[:, None])
         return boxes + self.move(hidden)[..., 0] * torch.cat([-step, step], 1), self.judge(hidden.flatten(1))[:, 0]
 
-# %% ../nbs/27_dense_head.ipynb #b02b5d51
+# %% ../nbs/27_dense_head.ipynb #c7ea928b
 class DenseOutput(NamedTuple):
     """What the anchor-free head gives for a batch, over N cells."""
 

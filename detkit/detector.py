@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Prediction', 'is_video', 'expand_sources', 'Detector']
 
-# %% ../nbs/43_detector.ipynb #947bdfac
+# %% ../nbs/43_detector.ipynb #ce8d5cba
 import copy
 import os
 from collections import deque
@@ -30,8 +30,10 @@ from .viz import draw, show
 
 if TYPE_CHECKING:
     from detkit.network import Network
+else:
+    Network = Any
 
-# %% ../nbs/43_detector.ipynb #ce8d5cba
+# %% ../nbs/43_detector.ipynb #ff3a9831
 @dataclass(frozen=True, eq=False, repr=False)
 class Prediction(Objects):
     """The objects found in one image, best first: `boxes`, `labels` and `scores`."""
@@ -72,7 +74,7 @@ class Prediction(Objects):
             "objects": [{"label": label, "score": score, "box": box} for label, score, box in rows],
         }
 
-# %% ../nbs/43_detector.ipynb #ff3a9831
+# %% ../nbs/43_detector.ipynb #6f9c6b28
 def _is_single(source: Any) -> bool:
     return isinstance(source, str | os.PathLike | Image.Image) or (isinstance(source, np.ndarray) and source.ndim < 4)
 
@@ -126,11 +128,11 @@ def _onnx_runner(path: PathLike) -> tuple[Card, Callable[[np.ndarray], np.ndarra
         raise DetkitError(f"{path} is not a detkit model: `detkit export` did not write it")
     return parse_card(text, path), lambda images: session.run(None, {"images": images})[0]
 
-# %% ../nbs/43_detector.ipynb #6f9c6b28
+# %% ../nbs/43_detector.ipynb #7474570b
 class Detector:
     """A `card`, and a function from (B, H, W, 3) bytes to (B, K, 6) detections. See `load` and `from_learner`."""
 
-    def __init__(self, card: Card, run: Callable[[np.ndarray], np.ndarray], network: "Network | None" = None) -> None:
+    def __init__(self, card: Card, run: Callable[[np.ndarray], np.ndarray], network: Network | None = None) -> None:
         self.card, self.run, self._network = card, run, network
         # On a CPU, larger batches only spill out of the processor's cache.
         self.batch_size = 16 if network is not None and network.device.type != "cpu" else 4
@@ -154,7 +156,7 @@ class Detector:
         return cls(card, network.detect, network)
 
     @property
-    def network(self) -> "Network":
+    def network(self) -> Network:
         """The PyTorch model."""
         if self._network is None:
             raise DetkitError("An ONNX file can only predict. Use the model folder that it was exported from")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['best_device', 'has_bf16', 'uses_bf16', 'reuse_freed_memory']
 
-# %% ../nbs/20_devices.ipynb #a0be93f8
+# %% ../nbs/20_devices.ipynb #36cf7942
 import ctypes
 import os
 import platform
@@ -14,7 +14,7 @@ from functools import cache
 import torch
 from torch import nn
 
-# %% ../nbs/20_devices.ipynb #36cf7942
+# %% ../nbs/20_devices.ipynb #8f4f91a9
 def best_device() -> torch.device:
     """The fastest device present. Under `torchrun`, this process's own GPU."""
     if chosen := os.environ.get("DETKIT_DEVICE"):
@@ -38,7 +38,7 @@ def uses_bf16(module: nn.Module, device: torch.device) -> bool:
         return False
     return device.type != "cpu" or not any(isinstance(m, nn.Conv2d) and m.groups > 1 for m in module.modules())
 
-# %% ../nbs/20_devices.ipynb #c305b696
+# %% ../nbs/20_devices.ipynb #934a553b
 @cache
 def reuse_freed_memory() -> None:
     """Ask glibc to keep up to 512 MB of freed memory for this process."""

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['process_count', 'accelerator', 'process_index', 'share', 'gather', 'gather_shares', 'DataParallel']
 
-# %% ../nbs/52_distributed.ipynb #d910258c
+# %% ../nbs/52_distributed.ipynb #c37faec6
 import atexit
 import os
 from functools import cache
@@ -19,7 +19,7 @@ from .devices import best_device
 from .messages import require
 from .samples import Split
 
-# %% ../nbs/52_distributed.ipynb #c37faec6
+# %% ../nbs/52_distributed.ipynb #85233fbe
 _Value = TypeVar("_Value")
 
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['thumbnail', 'thumbnails', 'duplicate_groups']
 
-# %% ../nbs/11_duplicates.ipynb #0503e878
+# %% ../nbs/11_duplicates.ipynb #659a97d0
 import os
 import re
 from collections import Counter
@@ -18,7 +18,7 @@ from .images import ImageError, load_squished
 from .messages import progress
 from .samples import ImageRecord
 
-# %% ../nbs/11_duplicates.ipynb #659a97d0
+# %% ../nbs/11_duplicates.ipynb #b7d29289
 _SIDE = 16
 _TOLERANCE = 4  # of 255
 _NEIGHBOURS = 50

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['choose_split', 'predict_split', 'score_task', 'evaluate', 'score_file', 'format_scores']
 
-# %% ../nbs/44_evaluation.ipynb #1d111a85
+# %% ../nbs/44_evaluation.ipynb #87f526bd
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -23,7 +23,7 @@ from .messages import DetkitError, counted, note, printable, progress
 from .metrics import score_detections, score_largest
 from .samples import Dataset, Split
 
-# %% ../nbs/44_evaluation.ipynb #87f526bd
+# %% ../nbs/44_evaluation.ipynb #b78d989d
 def choose_split(data: Dataset, name: str | None = None) -> Split:
     """The split called `name`. By default `valid`, as training holds it out; failing that, all images."""
     note_problems(data)
@@ -61,7 +61,7 @@ def evaluate(
     """The scores that `detkit eval` prints."""
     return score_task(detector.card.task, *predict_split(detector, choose_split(data, split), tile))
 
-# %% ../nbs/44_evaluation.ipynb #9c1fa9c6
+# %% ../nbs/44_evaluation.ipynb #61b2228a
 class _Result(msgspec.Struct, gc=False):
     image_id: int | str
     category_id: int | str
@@ -132,7 +132,7 @@ def score_file(
     found = _read_results(path, data, truth) if is_list else _join_by_name(path, truth)
     return score_detections(truth, found, max_detections)
 
-# %% ../nbs/44_evaluation.ipynb #61b2228a
+# %% ../nbs/44_evaluation.ipynb #f4b54520
 def format_scores(scores: dict[str, Any]) -> str:
     """Scores as a small table, in percent."""
     lines = []

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['export_onnx']
 
-# %% ../nbs/46_export.ipynb #f981ff47
+# %% ../nbs/46_export.ipynb #53a9c70c
 import warnings
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from .messages import DetkitError, quiet, require
 from .network import Network
 from .scenes import make_scene
 
-# %% ../nbs/46_export.ipynb #53a9c70c
+# %% ../nbs/46_export.ipynb #46e16779
 class _Whole(nn.Module):
     def __init__(self, network: Network) -> None:
         super().__init__()

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Feed']
 
-# %% ../nbs/51_feed.ipynb #91bf1ce2
+# %% ../nbs/51_feed.ipynb #3a4fbc8b
 import hashlib
 import os
 import threading
@@ -31,7 +31,7 @@ from .messages import progress
 from .network import Network, checksum
 from .samples import Split
 
-# %% ../nbs/51_feed.ipynb #3a4fbc8b
+# %% ../nbs/51_feed.ipynb #94c20197
 _VERSION = 1  # part of every key: raise it when decoding or augmentation changes
 _Item = tuple[int, int]  # an image and one of its views
 

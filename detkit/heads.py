@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Head', 'conv_block', 'Residual', 'Merge', 'split_largest', 'LargestHead', 'ClassicHead', 'PooledHead']
 
-# %% ../nbs/25_heads.ipynb #cb0d7ab4
+# %% ../nbs/25_heads.ipynb #5d006119
 from typing import Any, ClassVar
 
 import torch
@@ -16,7 +16,7 @@ from .backbones import Backbone
 from .box_ops import cell_corners, detections
 from .boxes import Size
 
-# %% ../nbs/25_heads.ipynb #5d006119
+# %% ../nbs/25_heads.ipynb #03e20fb5
 class Head(nn.Module):
     """The base of all heads. `forward` takes the (B, H, W, 3) images and the backbone's maps."""
 
@@ -66,7 +66,7 @@ class Merge(nn.Module):
             total = total + (other if other.shape == total.shape else F.interpolate(other, total.shape[2:]))
         return self.finish(total)
 
-# %% ../nbs/25_heads.ipynb #85b0b0d4
+# %% ../nbs/25_heads.ipynb #88dfa67b
 def split_largest(raw: Tensor, size_wh: Size) -> tuple[Tensor, Tensor]:
     """(B, 4 + C) outputs as boxes in pixels and class logits."""
     return raw[:, :4].sigmoid() * raw.new_tensor(size_wh * 2), raw[:, 4:]
@@ -110,7 +110,7 @@ class ClassicHead(LargestHead):
     def class_layers(self) -> dict[str, tuple[int, int]]:
         return {"layers.7": (1, 4)}
 
-# %% ../nbs/25_heads.ipynb #677a7678
+# %% ../nbs/25_heads.ipynb #8f59d893
 class PooledHead(LargestHead):
     """A box from every cell, pooled by attention into 4 + C outputs."""
 

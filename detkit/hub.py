@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['HUB_PREFIX', 'HubOutput', 'HubHead', 'HubLoss', 'read_hub_model']
 
-# %% ../nbs/29_hub.ipynb #142412a0
+# %% ../nbs/29_hub.ipynb #e5412c8e
 import json
 import re
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ from .heads import Head
 from .losses import CompoundLoss
 from .messages import DetkitError, quiet, require
 
-# %% ../nbs/29_hub.ipynb #e5412c8e
+# %% ../nbs/29_hub.ipynb #8ef57b9a
 HUB_PREFIX = "hf:"
 _CLASS_LAYER = re.compile(r"(class_labels_classifier|class_embed(\.\d+)?|score_head)$")
 
@@ -101,7 +101,7 @@ class HubLoss(CompoundLoss):
         raw.result = self.head.model(pixel_values=raw.pixels, labels=labels)
         return (raw.result.loss.expand(len(targets)),)
 
-# %% ../nbs/29_hub.ipynb #8ef57b9a
+# %% ../nbs/29_hub.ipynb #a9124ac6
 def read_hub_model(name: str) -> tuple[dict[str, Tensor], list[str], dict[str, Any], int]:
     """A hub detector's weights, its classes, the options of its `HubHead`, and the side that it was trained at."""
     try:

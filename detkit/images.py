@@ -6,7 +6,7 @@
 __all__ = ['ImageLike', 'IMAGE_SUFFIXES', 'MAX_PIXELS', 'ImageError', 'load_image', 'image_size', 'is_turned', 'upright_boxes',
            'load_squished']
 
-# %% ../nbs/03_images.ipynb #5d8ea38e
+# %% ../nbs/03_images.ipynb #26507146
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -17,7 +17,7 @@ from .boxes import Size
 from .files import PathLike
 from .messages import DetkitError
 
-# %% ../nbs/03_images.ipynb #26507146
+# %% ../nbs/03_images.ipynb #cc19739a
 ImageLike = PathLike | Image.Image | np.ndarray
 IMAGE_SUFFIXES = (
     ".jpg",
@@ -121,7 +121,7 @@ def _upright_rgb(image: Image.Image) -> Image.Image:
     image.info = {}  # or the rotation would be applied again, and a drawn copy would carry the GPS position
     return image
 
-# %% ../nbs/03_images.ipynb #cc19739a
+# %% ../nbs/03_images.ipynb #4a334bac
 def load_image(source: ImageLike) -> Image.Image:
     """Upright RGB from a path, a PIL image or an array of height × width (× channels)."""
     with _opened(source) as image:
@@ -149,7 +149,7 @@ def upright_boxes(boxes: np.ndarray, path: PathLike) -> np.ndarray:
         boxes[:, [axis, axis + 2]] = size_wh[axis] - boxes[:, [axis + 2, axis]]
     return boxes
 
-# %% ../nbs/03_images.ipynb #af0d303e
+# %% ../nbs/03_images.ipynb #7e6695db
 def load_squished(source: ImageLike, size_wh: Size) -> tuple[np.ndarray, Size]:
     """The image as (height, width, 3) bytes at `size_wh`, and the size that it had."""
     with _opened(source) as image:

@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['Suspect', 'DetectionInterpretation']
 
-# %% ../nbs/48_interpret.ipynb #164d556e
+# %% ../nbs/48_interpret.ipynb #870465a6
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from PIL import Image
@@ -18,14 +18,11 @@ from .detector import Detector
 from .evaluation import predict_split
 from .messages import note
 from .metrics import coco_evaluation, coco_figures, coco_tables, match, rank, voc_map
-from .plots import bar_chart, curves, literal, new_figure
+from .plots import Figure, bar_chart, curves, literal, new_figure
 from .samples import Sample, Split
 from .viz import draw, image_grid, show, side_by_side
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-# %% ../nbs/48_interpret.ipynb #870465a6
+# %% ../nbs/48_interpret.ipynb #eb1be5dc
 # TIDE's kinds of error (Bolya et al., 2020), by hotcoco's names for them.
 _ERRORS = {
     "Cls": "class",
@@ -80,11 +77,11 @@ class DetectionInterpretation:
         """The COCO figures, `per_class` AP and `voc_map`."""
         return coco_figures(self._evaluation, self.classes) | {"voc_map": voc_map(rank(self.truth, self.found))}
 
-    def plot_per_class(self) -> "Figure":
+    def plot_per_class(self) -> Figure:
         """Each class's AP."""
         return bar_chart(list(self.scores["per_class"]), {"AP": list(self.scores["per_class"].values())}, "AP")
 
-    def plot_precision_recall(self) -> "Figure":
+    def plot_precision_recall(self) -> Figure:
         """Each class's precision against recall, at an IoU of 0.5."""
         precision, recall = coco_tables(self._evaluation)[0][0, ..., 0], np.linspace(0, 1, 101)
         names = list(self.scores["per_class"])[:_MOST_CLASSES]
@@ -116,7 +113,7 @@ class DetectionInterpretation:
         pairs = [(names[i], names[j], int(matrix[i, j])) for i, j in np.argwhere(matrix >= min_val) if i != j]
         return sorted(pairs, key=lambda pair: -pair[2])
 
-    def plot_confusion_matrix(self) -> "Figure":
+    def plot_confusion_matrix(self) -> Figure:
         """The confusion matrix. Of many classes, the most frequent are shown."""
         matrix = self.confusion_matrix()
         shown = [*np.sort(np.argsort(-matrix[:-1].sum(1), kind="stable")[:_MOST_CLASSES]), len(self.classes)]
@@ -138,7 +135,7 @@ class DetectionInterpretation:
         tide = self._evaluation.tide_errors()
         return {kind: {"count": tide["counts"][key], "ap50": tide["delta_ap"][key]} for key, kind in _ERRORS.items()}
 
-    def plot_errors(self) -> "Figure":
+    def plot_errors(self) -> Figure:
         """The AP50 that each kind of error costs."""
         errors = self.errors()
         return bar_chart(

@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['BoxLearner', 'make_learner', 'detection_learner', 'largest_object_learner']
 
-# %% ../nbs/56_learner.ipynb #7a6bba74
+# %% ../nbs/56_learner.ipynb #9e4d7dda
 import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import fastai.callback.progress  # noqa: F401 - these two add progress bars and schedules to Learner
 import fastai.callback.schedule  # noqa: F401
@@ -35,15 +35,12 @@ from .hub import HUB_PREFIX
 from .loaders import BoxLoaders, Task, target_objects
 from .messages import DetkitError, note
 from .network import Network, checksum, load_network
-from .plots import curves
+from .plots import Figure, curves
 from .recipes import RECIPES, Recipe, choose_size
 from .scoreboard import SCORES, ImageMean, Score, Scorer, term_metric
 from .viz import image_grid, show, side_by_side
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-# %% ../nbs/56_learner.ipynb #9e4d7dda
+# %% ../nbs/56_learner.ipynb #0135bb42
 class _PadDetections(Callback):
     """Batches differ in their number of detections, and `get_preds` joins them."""
 
@@ -135,7 +132,7 @@ class BoxLearner(Learner):
         ]
         show(image_grid(pairs, columns=2))
 
-    def plot_terms(self) -> "Figure":
+    def plot_terms(self) -> Figure:
         """A curve for each column of the last fit's table: the losses, each term and the scores."""
         columns = zip(self.recorder.metric_names[1:], zip(*self.recorder.values))
         return curves({name: (range(1, len(values) + 1), values) for name, values in columns}, "epoch")
@@ -174,7 +171,7 @@ class BoxLearner(Learner):
         for *inputs, targets in self._earlier_pieces:
             (self.loss_func(self.model(*inputs), targets) * len(targets) / total).backward()
 
-# %% ../nbs/56_learner.ipynb #b772ce19
+# %% ../nbs/56_learner.ipynb #151dae92
 def _starting_point(task: Task, model: PathLike) -> tuple[str, Network | None]:
     name, recipes = os.fspath(model), RECIPES[task.name]
     if name in recipes and name != "hub":

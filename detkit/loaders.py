@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['target_objects', 'BoxLoader', 'Task', 'BoxLoaders', 'detection_dls', 'largest_object_dls']
 
-# %% ../nbs/53_loaders.ipynb #b873f3a9
+# %% ../nbs/53_loaders.ipynb #8c05a6c8
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -33,7 +33,7 @@ from .samples import Dataset, ImageRecord, Sample, Split
 from .tiles import suggest_tile, tile_split
 from .viz import draw, image_grid, show
 
-# %% ../nbs/53_loaders.ipynb #8c05a6c8
+# %% ../nbs/53_loaders.ipynb #b49b1b22
 def target_objects(rows: Tensor, classes: Sequence[str]) -> Objects:
     """One image's (M, 6) targets as `Objects`."""
     table = rows[rows[:, 5] != PADDING].cpu().double().numpy()
@@ -88,7 +88,7 @@ class BoxLoader(DataLoader):
             )
         )
 
-# %% ../nbs/53_loaders.ipynb #b49b1b22
+# %% ../nbs/53_loaders.ipynb #660ec539
 @dataclass(frozen=True)
 class Task:
     """What there is to learn, and what the user chose about feeding it. None leaves a choice to the model."""
@@ -144,7 +144,7 @@ class BoxLoaders(DataLoaders):
         split = Split.of([Sample(ImageRecord(str(path)), nothing) for path in items], self.vocab)
         return self.valid.new(replace(self.valid.dataset, split=split), **options)
 
-# %% ../nbs/53_loaders.ipynb #660ec539
+# %% ../nbs/53_loaders.ipynb #d8c1faca
 def _splits(data: Dataset | PathLike) -> tuple[Split, Split]:
     data = with_valid(data if isinstance(data, Dataset) else read_dataset(data))
     note_problems(data)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CompoundLoss', 'LargestObjectLoss', 'AnchorLoss', 'DenseLoss']
 
-# %% ../nbs/28_losses.ipynb #8d4620d5
+# %% ../nbs/28_losses.ipynb #76453a38
 from typing import Any
 
 import torch
@@ -19,7 +19,7 @@ from .dense_head import DenseHead, DenseOutput
 from .heads import LargestHead, split_largest
 from .messages import DetkitError
 
-# %% ../nbs/28_losses.ipynb #76453a38
+# %% ../nbs/28_losses.ipynb #b1af4f12
 class CompoundLoss:
     """The base of all losses. `weights` names the terms, and `last` holds them for the latest batch."""
 
@@ -46,7 +46,7 @@ class CompoundLoss:
         total = torch.stack([self.weights[name] * term for name, term in terms.items()]).sum(0)
         return total if self.reduction == "none" else total.mean()
 
-# %% ../nbs/28_losses.ipynb #e7645c82
+# %% ../nbs/28_losses.ipynb #ebd8ea51
 class LargestObjectLoss(CompoundLoss):
     """L1 between sigmoid(box outputs) × size and the target, plus `scale` × cross-entropy."""
 
@@ -80,7 +80,7 @@ class LargestObjectLoss(CompoundLoss):
         """For `get_preds(with_decoded=True)`: (B, 5) boxes and class ids."""
         return torch.cat([activated[:, :4], activated[:, 4:].argmax(1, keepdim=True)], 1)
 
-# %% ../nbs/28_losses.ipynb #d72c68e5
+# %% ../nbs/28_losses.ipynb #cc60ead8
 def _centred_in(points: Tensor, regions: Tensor, margin: float = 0) -> Tensor:
     return ((points >= regions[:, None, :2] - margin) & (points <= regions[:, None, 2:4] + margin)).all(2)
 
@@ -113,7 +113,7 @@ class AnchorLoss(CompoundLoss):
             (positive * classes).sum(1),
         )
 
-# %% ../nbs/28_losses.ipynb #cc60ead8
+# %% ../nbs/28_losses.ipynb #8407a11f
 _MOST_REFINED = 1024  # positives of a batch that train the refiner
 
 

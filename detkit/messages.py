@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['DetkitError', 'is_first_process', 'printable', 'note', 'progress', 'quiet', 'counted', 'require']
 
-# %% ../nbs/00_messages.ipynb #90cf9e12
+# %% ../nbs/00_messages.ipynb #a565a046
 import importlib
 import logging
 import os
@@ -17,7 +17,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-# %% ../nbs/00_messages.ipynb #a565a046
+# %% ../nbs/00_messages.ipynb #782a7315
 class DetkitError(Exception):
     """A fault that the user can mend, described in one line."""
 
@@ -28,7 +28,7 @@ class DetkitError(Exception):
     def __str__(self) -> str:
         return self.message  # not `args`, which fastai rewrites when a callback raises
 
-# %% ../nbs/00_messages.ipynb #782a7315
+# %% ../nbs/00_messages.ipynb #330588f6
 def is_first_process() -> bool:
     """False in the other processes that `torchrun` or `accelerate launch` starts."""
     return os.environ.get("RANK", "0") == "0"
@@ -70,7 +70,7 @@ def counted(number: int, noun: str) -> str:
     """A number with its noun in the right form."""
     return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith(("x", "s")) else "s")
 
-# %% ../nbs/00_messages.ipynb #2dcdff58
+# %% ../nbs/00_messages.ipynb #05faf032
 def require(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say which extra brings it."""
     try:

@@ -6,7 +6,7 @@
 __all__ = ['coco_evaluation', 'coco_tables', 'coco_figures', 'Ranking', 'match', 'rank', 'voc_map', 'best_threshold',
            'score_detections', 'score_largest']
 
-# %% ../nbs/41_metrics.ipynb #1223f3ea
+# %% ../nbs/41_metrics.ipynb #5ec5885f
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ import numpy as np
 from .boxes import CROWD, Objects, area, intersection, iou, join_objects, squish, to_xywh
 from .samples import Split
 
-# %% ../nbs/41_metrics.ipynb #cfb1f69a
+# %% ../nbs/41_metrics.ipynb #5304f1b8
 def _detection_limit(truth: Split, found: Sequence[Objects]) -> int:
     groups = (truth.owners * len(truth.classes) + truth.objects.ids)[~truth.objects.ignored]
     most = int(np.unique(groups, return_counts=True)[1].max(initial=0))
@@ -81,7 +81,7 @@ def coco_figures(evaluation: hotcoco.COCOeval, classes: Sequence[str]) -> dict[s
         "per_class_ap50": {name: _mean(precision[0, :, i, 0]) for i, name in measured},
     }
 
-# %% ../nbs/41_metrics.ipynb #457f7fbd
+# %% ../nbs/41_metrics.ipynb #ab0bc08d
 class Ranking(NamedTuple):
     """The detections that count, best first, and how many objects of each class there were to find."""
 
@@ -144,7 +144,7 @@ def score_detections(truth: Split, found: Sequence[Objects], max_detections: int
     figures = coco_figures(coco_evaluation(truth, found, max_detections), truth.classes)
     return {**figures, "voc_map": voc_map(rank(truth, found))}
 
-# %% ../nbs/41_metrics.ipynb #17775ae0
+# %% ../nbs/41_metrics.ipynb #d58798f5
 def score_largest(truth: Split, found: Sequence[Objects]) -> dict[str, float]:
     """Accuracy, L1 in pixels of a 224-pixel square, mean IoU, and the hit rate: right class and IoU >= 0.5."""
     every, sizes = join_objects(found, truth.classes), truth.sizes_wh

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FAMILIES', 'CARD_FILE', 'WEIGHTS_FILE', 'Network', 'checksum', 'save_network', 'load_network']
 
-# %% ../nbs/30_network.ipynb #b762c3fd
+# %% ../nbs/30_network.ipynb #76413327
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -29,7 +29,7 @@ from .hub import HUB_PREFIX, HubHead, HubLoss, read_hub_model
 from .losses import AnchorLoss, CompoundLoss, DenseLoss, LargestObjectLoss
 from .messages import DetkitError
 
-# %% ../nbs/30_network.ipynb #76413327
+# %% ../nbs/30_network.ipynb #cc4bbe1a
 # A card's name for a head -> the head and its loss.
 FAMILIES: dict[str, tuple[Callable[..., Head], Callable[..., CompoundLoss]]] = {
     "classic": (ClassicHead, LargestObjectLoss),
@@ -124,7 +124,7 @@ class Network(nn.Module):
             else:
                 ours.copy_(theirs[key])
 
-# %% ../nbs/30_network.ipynb #0c192f2c
+# %% ../nbs/30_network.ipynb #17e8ef08
 CARD_FILE, WEIGHTS_FILE = "model.json", "model.safetensors"
 
 

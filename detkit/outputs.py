@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['OUTPUTS', 'spreadsheet_text', 'write_predictions']
 
-# %% ../nbs/47_outputs.ipynb #4d0d5f05
+# %% ../nbs/47_outputs.ipynb #757c7c42
 import csv
 import json
 import re
@@ -24,7 +24,7 @@ from .messages import DetkitError
 from .samples import Dataset, ImageRecord, Sample, Split
 from .video import video_writer
 
-# %% ../nbs/47_outputs.ipynb #757c7c42
+# %% ../nbs/47_outputs.ipynb #145726ec
 _Write = Callable[[Prediction], Any]
 
 
@@ -103,7 +103,7 @@ def _pre_labels(out: Path, classes: list[str], format: str) -> Iterator[_Write]:
 _STREAMS = {"images": _drawn, "jsonl": _json_lines, "csv": _table}
 OUTPUTS = [*_STREAMS, *WRITERS]
 
-# %% ../nbs/47_outputs.ipynb #145726ec
+# %% ../nbs/47_outputs.ipynb #8d8de6f6
 def write_predictions(
     predictions: Iterable[Prediction], classes: list[str], out: PathLike, kinds: Sequence[str] = ("images", "jsonl")
 ) -> Path:

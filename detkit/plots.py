@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['literal', 'image_bytes', 'inline_image', 'new_figure', 'bar_chart', 'histogram', 'curves']
 
-# %% ../nbs/04_plots.ipynb #ef0018f4
+# %% ../nbs/04_plots.ipynb #18dc100c
 import base64
 import html
 import io
@@ -20,14 +20,16 @@ from .messages import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+else:
+    Figure = Any
 
-# %% ../nbs/04_plots.ipynb #18dc100c
+# %% ../nbs/04_plots.ipynb #4904b005
 def literal(text: str) -> str:
     """`text` escaped so that matplotlib draws it as typed."""
     return printable(text).replace("$", r"\$")
 
 
-def image_bytes(picture: "Figure | Image.Image") -> bytes:
+def image_bytes(picture: Figure | Image.Image) -> bytes:
     """A figure as PNG, or a photo as JPEG."""
     buffer = io.BytesIO()
     if isinstance(picture, Image.Image):
@@ -39,13 +41,13 @@ def image_bytes(picture: "Figure | Image.Image") -> bytes:
     return buffer.getvalue()
 
 
-def inline_image(picture: "Figure | Image.Image", description: str) -> str:
+def inline_image(picture: Figure | Image.Image, description: str) -> str:
     """An HTML `img` that holds the picture itself."""
     kind, content = "jpeg" if isinstance(picture, Image.Image) else "png", base64.b64encode(image_bytes(picture))
     return f'<img alt="{html.escape(description)}" src="data:image/{kind};base64,{content.decode()}">'
 
 
-def new_figure(width: float, height: float, rows: int = 1, columns: int = 1) -> tuple["Figure", list[Any]]:
+def new_figure(width: float, height: float, rows: int = 1, columns: int = 1) -> tuple[Figure, list[Any]]:
     """A figure, sized in inches, that shows itself in a notebook; and its axes."""
     from matplotlib.figure import Figure
 
@@ -57,7 +59,7 @@ def new_figure(width: float, height: float, rows: int = 1, columns: int = 1) -> 
     return figure, axes
 
 
-def bar_chart(names: Sequence[str], series: Mapping[str, Sequence[float]], unit: str, most: int = 50) -> "Figure":
+def bar_chart(names: Sequence[str], series: Mapping[str, Sequence[float]], unit: str, most: int = 50) -> Figure:
     """A bar for each name, with the series stacked. Of many names, the `most` largest are shown."""
     shown = np.sort(np.argsort(-np.sum(list(series.values()), 0), kind="stable")[:most])
     figure, (axis,) = new_figure(5, 1 + 0.25 * len(shown))
@@ -73,7 +75,7 @@ def bar_chart(names: Sequence[str], series: Mapping[str, Sequence[float]], unit:
     return figure
 
 
-def histogram(values: np.ndarray, unit: str) -> "Figure":
+def histogram(values: np.ndarray, unit: str) -> Figure:
     """How the values are spread."""
     figure, (axis,) = new_figure(4, 2.5)
     axis.hist(values, bins=30)
@@ -83,7 +85,7 @@ def histogram(values: np.ndarray, unit: str) -> "Figure":
 
 def curves(
     panels: Mapping[str, tuple[Sequence[float], Sequence[float]]], unit: str, unit_square: bool = False
-) -> "Figure":
+) -> Figure:
     """A small panel for each titled curve of x and y values."""
     columns = min(4, max(1, len(panels)))
     rows = max(1, -(-len(panels) // columns))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RECIPES', 'Recipe', 'side_limits', 'choose_size']
 
-# %% ../nbs/31_recipes.ipynb #7a783755
+# %% ../nbs/31_recipes.ipynb #cd45041c
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -18,7 +18,7 @@ from .messages import DetkitError
 from .samples import Split
 from .tiles import relative_sides
 
-# %% ../nbs/31_recipes.ipynb #cd45041c
+# %% ../nbs/31_recipes.ipynb #a1fbad76
 @dataclass(frozen=True)
 class Recipe:
     """A model's parts and its training defaults."""
@@ -116,7 +116,7 @@ RECIPES = {
     },
 }
 
-# %% ../nbs/31_recipes.ipynb #37796720
+# %% ../nbs/31_recipes.ipynb #c0d1945c
 def side_limits(device: torch.device) -> tuple[int, int]:
     """The range of the input's side, taken as the square root of its area."""
     return (280, 400) if device.type == "cpu" else (392, 644)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['write_report']
 
-# %% ../nbs/49_report.ipynb #e4f09ef7
+# %% ../nbs/49_report.ipynb #adef8c41
 import html
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -18,7 +18,7 @@ from .interpret import DetectionInterpretation
 from .messages import counted, printable
 from .plots import inline_image
 
-# %% ../nbs/49_report.ipynb #adef8c41
+# %% ../nbs/49_report.ipynb #ca12da8a
 _HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">

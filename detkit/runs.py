@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RECORD_FILE', 'CHECKPOINT_FILE', 'CHECKPOINT_VERSION', 'Run', 'Checkpoints', 'Console']
 
-# %% ../nbs/57_runs.ipynb #f394aa9c
+# %% ../nbs/57_runs.ipynb #b4e4a291
 import csv
 import io
 import json
@@ -32,7 +32,7 @@ from .network import CARD_FILE, save_network
 from .plots import curves, image_bytes
 from .scoreboard import SCORES
 
-# %% ../nbs/57_runs.ipynb #b4e4a291
+# %% ../nbs/57_runs.ipynb #493636fa
 RECORD_FILE, CHECKPOINT_FILE = "run.json", "checkpoint.pt"
 CHECKPOINT_VERSION = 1
 
@@ -115,7 +115,7 @@ class Run:
                 raise DetkitError(f"{path} was written by a newer detkit. Upgrade detkit to resume")
         return gather(state)[0]
 
-# %% ../nbs/57_runs.ipynb #512f09f7
+# %% ../nbs/57_runs.ipynb #954a3c40
 class Checkpoints(Callback):
     """After each epoch, saves the model if it is the best, the table, and the state to resume from."""
 
@@ -206,7 +206,7 @@ class Checkpoints(Callback):
         learn.loss_func.restore(state["loss"])
         self.recorder.smooth_loss.val, self.recorder.smooth_loss.count = state["smooth_loss"]
 
-# %% ../nbs/57_runs.ipynb #954a3c40
+# %% ../nbs/57_runs.ipynb #43f76ff6
 class Console(Callback):
     """One progress bar for a whole fit, and the table, on standard error."""
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Problem', 'ImageRecord', 'Sample', 'Split', 'Dataset']
 
-# %% ../nbs/10_samples.ipynb #957e86b3
+# %% ../nbs/10_samples.ipynb #090aa198
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,7 +17,7 @@ from .boxes import Objects, Size, area, join_objects
 from .images import ImageError, image_size, load_image
 from .messages import DetkitError, counted
 
-# %% ../nbs/10_samples.ipynb #090aa198
+# %% ../nbs/10_samples.ipynb #53b21d70
 @dataclass(frozen=True)
 class Problem:
     """Something wrong with a dataset. `message` starts with the line or record, where there is one."""
@@ -75,7 +75,7 @@ class Sample:
         """The upright RGB image."""
         return load_image(self.path).crop(self.record.window)
 
-# %% ../nbs/10_samples.ipynb #53b21d70
+# %% ../nbs/10_samples.ipynb #70aa2517
 @dataclass(frozen=True, eq=False)
 class Split:
     """A sequence of `Sample`s."""
@@ -159,7 +159,7 @@ class Split:
     def __repr__(self) -> str:
         return f"{counted(len(self), 'image')}, {counted(len(self.objects), 'box')}"
 
-# %% ../nbs/10_samples.ipynb #70aa2517
+# %% ../nbs/10_samples.ipynb #02b435b9
 @dataclass(frozen=True, eq=False)
 class Dataset:
     """Splits named `train`, `valid` and `test` that share one list of classes."""

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SCENE_CLASSES', 'make_scene', 'make_scenes']
 
-# %% ../nbs/12_scenes.ipynb #927a76fb
+# %% ../nbs/12_scenes.ipynb #797688d6
 import colorsys
 import json
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from .boxes import Objects, Size, area, clip, intersection, to_xywh
 from .files import PathLike, build_once, cache_section, staged, unused
 from .messages import progress
 
-# %% ../nbs/12_scenes.ipynb #797688d6
+# %% ../nbs/12_scenes.ipynb #daef3afe
 _Colour = tuple[int, int, int]
 _DARK, _PALE = (35, 35, 45), (235, 240, 245)
 
@@ -114,7 +114,7 @@ def _ground(size_wh: Size, unit: float, rng: np.random.Generator) -> Image.Image
             (pen.ellipse if kind == 2 else pen.rectangle)([*points.min(0), *points.max(0)], colour)
     return ground.filter(ImageFilter.BoxBlur(rng.uniform(0, 1)))
 
-# %% ../nbs/12_scenes.ipynb #daef3afe
+# %% ../nbs/12_scenes.ipynb #b7552615
 def make_scene(
     seed: int, size_wh: Size = (320, 240), things: tuple[int, int] = (1, 6), sides: tuple[float, float] = (45, 150)
 ) -> tuple[Image.Image, Objects]:
@@ -144,7 +144,7 @@ def make_scene(
         boxes, labels, classes=SCENE_CLASSES
     )
 
-# %% ../nbs/12_scenes.ipynb #16f83112
+# %% ../nbs/12_scenes.ipynb #025cb84b
 _VERSION = 1  # in the cached folder's name: raise it when the drawing changes
 
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SCORES', 'ImageMean', 'term_metric', 'Scorer', 'Score']
 
-# %% ../nbs/54_scoreboard.ipynb #4dfed06e
+# %% ../nbs/54_scoreboard.ipynb #884954c9
 from collections.abc import Callable
 from typing import Any
 
@@ -19,7 +19,7 @@ from .metrics import best_threshold, coco_evaluation, coco_figures, rank, score_
 from .network import checksum
 from .samples import ImageRecord, Sample, Split
 
-# %% ../nbs/54_scoreboard.ipynb #884954c9
+# %% ../nbs/54_scoreboard.ipynb #f5de7c86
 class ImageMean(Metric):
     """The mean over images of what `of` gives for each batch."""
 
@@ -46,7 +46,7 @@ def term_metric(term: str) -> ImageMean:
     """One term of a `CompoundLoss`, before its weight."""
     return ImageMean(term, lambda learn: learn.loss_func.last[term])
 
-# %% ../nbs/54_scoreboard.ipynb #f5de7c86
+# %% ../nbs/54_scoreboard.ipynb #883f3caf
 class Scorer(Callback):
     """Decodes each validation batch and scores the split. `scores` then holds the figures and the best threshold.
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['with_teaching']
 
-# %% ../nbs/45_teaching.ipynb #8a607d92
+# %% ../nbs/45_teaching.ipynb #305f0d09
 from dataclasses import replace
 
 import numpy as np
@@ -18,7 +18,7 @@ from .images import IMAGE_SUFFIXES, ImageError
 from .messages import DetkitError, counted, note, progress
 from .samples import Dataset, ImageRecord, Sample, Split
 
-# %% ../nbs/45_teaching.ipynb #305f0d09
+# %% ../nbs/45_teaching.ipynb #0d4036b8
 def _new_images(data: Dataset, folder: PathLike) -> list[ImageRecord]:
     """The folder's readable images, less any that the dataset has: a validation image must not leak into training."""
     paths = [path for path in expand_sources(folder) if str(path).lower().endswith(IMAGE_SUFFIXES)]

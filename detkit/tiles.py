@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Window', 'OVERLAP', 'windows', 'relative_sides', 'suggest_tile', 'tile_split', 'merge_tiles']
 
-# %% ../nbs/16_tiles.ipynb #1ec49590
+# %% ../nbs/16_tiles.ipynb #64077713
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ import numpy as np
 from .boxes import DIFFICULT, Objects, Size, area, clip, intersection, join_objects
 from .samples import Sample, Split
 
-# %% ../nbs/16_tiles.ipynb #64077713
+# %% ../nbs/16_tiles.ipynb #d369a1b5
 Window = tuple[int, int, int, int]
 OVERLAP = 0.2  # of a tile's side, at least
 _SPECK = 1 / 40  # of the image's side: smaller objects are left to the tiles
@@ -34,7 +34,7 @@ def windows(size_wh: Size, tile_wh: Size) -> list[Window]:
 def _specks(boxes: np.ndarray, window: Window) -> np.ndarray:
     return area(boxes) < _SPECK**2 * area(np.array(window))
 
-# %% ../nbs/16_tiles.ipynb #05f0f780
+# %% ../nbs/16_tiles.ipynb #66875b7f
 def relative_sides(split: Split) -> np.ndarray:
     """Each object's side, as a fraction of its image's: the square root of their areas' ratio."""
     return np.sqrt(area(split.objects.boxes) / split.sizes_wh.prod(1)[split.owners])[~split.objects.ignored]
@@ -69,7 +69,7 @@ def tile_split(split: Split, tile_wh: Size) -> Split:
     keep[empty[: max(len(split), keep.sum() // 4)]] = True
     return Split.of(samples, split.classes).take(keep)
 
-# %% ../nbs/16_tiles.ipynb #0d0a112e
+# %% ../nbs/16_tiles.ipynb #fc23bc19
 def merge_tiles(found: Sequence[Objects], parts: Sequence[Window]) -> Objects:
     """One result from that of each of `windows`, whose boxes are in pixels of their window."""
     if len(parts) == 1:

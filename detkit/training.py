@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Options', 'train_model']
 
-# %% ../nbs/59_training.ipynb #130850e0
+# %% ../nbs/59_training.ipynb #6938286a
 import hashlib
 import os
 import time
@@ -29,7 +29,7 @@ from .runs import CHECKPOINT_FILE, Checkpoints, Console, Run
 from .samples import Dataset, Split
 from .teaching import with_teaching
 
-# %% ../nbs/59_training.ipynb #6938286a
+# %% ../nbs/59_training.ipynb #cf108cac
 @dataclass(frozen=True)
 class Options:
     """All that decides which model a run makes. None leaves a choice to detkit."""

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['class_colour', 'draw', 'image_grid', 'side_by_side', 'show']
 
-# %% ../nbs/40_viz.ipynb #b568de74
+# %% ../nbs/40_viz.ipynb #f77a67e7
 import colorsys
 import zlib
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from .boxes import Objects, area, clip, intersection, squish
 from .images import ImageLike, load_image
 from .messages import printable
 
-# %% ../nbs/40_viz.ipynb #f77a67e7
+# %% ../nbs/40_viz.ipynb #90149dfd
 _Colour = tuple[int, ...]
 _PALETTE = (
     *("ff3b3b", "3ddc55", "ffe119", "3d8bff", "ff9224", "b45cff", "2fe6e6", "ff5ad9"),
@@ -104,7 +104,7 @@ def _label(pen: ImageDraw.ImageDraw, objects: Objects, size_wh: tuple[int, int])
             font,
         )
 
-# %% ../nbs/40_viz.ipynb #24bc94df
+# %% ../nbs/40_viz.ipynb #7d841837
 def image_grid(pictures: Sequence[Image.Image], columns: int = 3, titles: Sequence[str] = ()) -> Image.Image:
     """Pictures in rows, each under its title if there are any."""
     columns, gap, title = max(1, min(columns, len(pictures))), 6, 20 * bool(titles)

@@ -7,6 +7,9 @@ format:
     theme: cosmo
     css: styles.css
     toc: true
+    code-overflow: wrap
+    grid:
+      body-width: 950px
 
 website:
   title: detkit
@@ -31,6 +34,6 @@ website:
           - manual/limits.qmd
           - manual/benchmarks.qmd
       - section: API
-        contents: "[0-9]*.ipynb"
+        contents: "/[0-9]*.ipynb"
       - section: API of the formats
         contents: formats/*

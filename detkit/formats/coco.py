@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_coco', 'write_coco']
 
-# %% ../../nbs/formats/10_coco.ipynb #342b6d82
+# %% ../../nbs/formats/10_coco.ipynb #5eaf5531
 import os
 from itertools import chain, repeat
 from math import nan
@@ -22,7 +22,7 @@ from .folder import stem
 from .text import RECORD_FAULTS, LabelFileError, is_set, read_json
 from ..samples import Dataset
 
-# %% ../../nbs/formats/10_coco.ipynb #5eaf5531
+# %% ../../nbs/formats/10_coco.ipynb #d74b5553
 class _Image(msgspec.Struct, gc=False):
     id: int | str
     file_name: str = ""
@@ -141,7 +141,7 @@ def read_coco(files: list[str], into: Collector) -> None:
         if not (instances and stem(path).startswith(("person_keypoints_", "stuff_", "panoptic_", "image_info_"))):
             _read_file(path, into)
 
-# %% ../../nbs/formats/10_coco.ipynb #8d29d126
+# %% ../../nbs/formats/10_coco.ipynb #e50bcfed
 def _kept_ids(typed: list[Any]) -> list[Any]:
     usable = all(isinstance(id, int) for id in typed) and len(set(typed)) == len(typed)
     return typed if usable else list(range(1, len(typed) + 1))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SPLIT_NAMES', 'Collector']
 
-# %% ../../nbs/formats/03_collector.ipynb #f76e79f9
+# %% ../../nbs/formats/03_collector.ipynb #41c1cfb4
 import os
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
@@ -23,7 +23,7 @@ from ..images import ImageError
 from ..messages import DetkitError
 from ..samples import Dataset, ImageRecord, Problem, Split
 
-# %% ../../nbs/formats/03_collector.ipynb #41c1cfb4
+# %% ../../nbs/formats/03_collector.ipynb #8a4ad5f8
 SPLIT_NAMES = ("train", "valid", "test")
 
 

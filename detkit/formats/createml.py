@@ -5,11 +5,11 @@
 # %% auto #0
 __all__ = ['read_createml']
 
-# %% ../../nbs/formats/17_createml.ipynb #19307e6f
+# %% ../../nbs/formats/17_createml.ipynb #1770a9d1
 from .collector import Collector
 from .text import number, read_json, record_faults
 
-# %% ../../nbs/formats/17_createml.ipynb #1770a9d1
+# %% ../../nbs/formats/17_createml.ipynb #3a35a7ef
 def read_createml(files: list[str], into: Collector) -> None:
     """Read Create ML files: one for a split, or one an image as labelImg saves them."""
     for path in files:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_cvat']
 
-# %% ../../nbs/formats/15_cvat.ipynb #b371ad62
+# %% ../../nbs/formats/15_cvat.ipynb #2e3d2942
 import re
 from xml.etree.ElementTree import Element
 
@@ -14,7 +14,7 @@ from .collector import Collector
 from .folder import split_named, stem
 from .text import is_set, number, read_xml, record_faults
 
-# %% ../../nbs/formats/15_cvat.ipynb #2e3d2942
+# %% ../../nbs/formats/15_cvat.ipynb #0b250851
 def _box(shape: Element) -> list[float] | None:
     def values(*names: str) -> list[float]:
         return [number(shape.attrib[name]) for name in names]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_FOLDER_DEPTH', 'is_litter', 'walk', 'stem', 'split_named', 'Folder']
 
-# %% ../../nbs/formats/01_folder.ipynb #0d3eafd3
+# %% ../../nbs/formats/01_folder.ipynb #33d74407
 import os
 import re
 import unicodedata
@@ -18,7 +18,7 @@ from operator import attrgetter
 from ..images import IMAGE_SUFFIXES
 from ..messages import DetkitError
 
-# %% ../../nbs/formats/01_folder.ipynb #33d74407
+# %% ../../nbs/formats/01_folder.ipynb #0be49895
 MAX_FOLDER_DEPTH = 32
 _LITTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "$recycle.bin", "system volume information", "@eadir"}
 
@@ -58,7 +58,7 @@ def _image_key(name: str) -> str:
     name = name.lower() if name.isascii() else unicodedata.normalize("NFC", name).casefold()
     return name.rpartition(".")[0] if name.endswith(IMAGE_SUFFIXES) else name
 
-# %% ../../nbs/formats/01_folder.ipynb #b9871341
+# %% ../../nbs/formats/01_folder.ipynb #5692da7c
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SPLITS |= dict.fromkeys(["val", "valid", "validation", "validate", "dev", "eval"], "valid")
 _FILLERS = {
@@ -84,7 +84,7 @@ def split_named(name: str, other_words: bool = False) -> str | None:
     splits = {_SPLITS[word] for word in words if word in _SPLITS}
     return splits.pop() if len(splits) == 1 and (other_words or len(words) == 1) else None
 
-# %% ../../nbs/formats/01_folder.ipynb #a4d336a7
+# %% ../../nbs/formats/01_folder.ipynb #ce4448b1
 class Folder:
     """The files under `root`. Images come from `images` if it is given; `sealed` keeps lookups inside `root`."""
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_label_studio']
 
-# %% ../../nbs/formats/16_label_studio.ipynb #46587978
+# %% ../../nbs/formats/16_label_studio.ipynb #550de515
 import re
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -15,7 +15,7 @@ from .collector import Collector
 from .text import number, read_json, record_faults
 from ..images import IMAGE_SUFFIXES
 
-# %% ../../nbs/formats/16_label_studio.ipynb #550de515
+# %% ../../nbs/formats/16_label_studio.ipynb #0a2b3336
 def _image_name(data: dict[str, Any]) -> str:
     names = []
     for key, value in data.items():

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_labelme']
 
-# %% ../../nbs/formats/14_labelme.ipynb #c121773f
+# %% ../../nbs/formats/14_labelme.ipynb #89311bec
 import base64
 import hashlib
 import io
@@ -22,7 +22,7 @@ from .text import LabelFileError, read_json, record_faults
 from ..images import ImageError, image_size
 from ..messages import progress
 
-# %% ../../nbs/formats/14_labelme.ipynb #89311bec
+# %% ../../nbs/formats/14_labelme.ipynb #67e9d10b
 def _image_path(file: dict[str, Any], path: str, into: Collector) -> str | None:
     found = into.pair(path, file.get("imagePath") or "")
     if not file.get("imageData"):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['COLUMNS', 'table_layout', 'read_csv', 'read_records', 'read_jsonl']
 
-# %% ../../nbs/formats/13_table.ipynb #3de0efcf
+# %% ../../nbs/formats/13_table.ipynb #cd44d726
 import csv
 import io
 import os
@@ -21,7 +21,7 @@ from .folder import split_named
 from .text import LabelFileError, is_set, parse_json, read_text, record_faults
 from ..images import IMAGE_SUFFIXES
 
-# %% ../../nbs/formats/13_table.ipynb #cd44d726
+# %% ../../nbs/formats/13_table.ipynb #76f36176
 # Role -> the names that its column goes by, likeliest first, in lower case and without punctuation.
 COLUMNS = {
     "image": "filename imagepath filepath path image imagename file fname img imgpath imgname imageid frame",
@@ -100,7 +100,7 @@ def table_layout(text: str, path: str) -> tuple[str, list[str], int] | None:
             return delimiter, header, 0
     return None
 
-# %% ../../nbs/formats/13_table.ipynb #cf2c1dec
+# %% ../../nbs/formats/13_table.ipynb #0b55552d
 def _number_parser(cells: list[tuple[int, str]], path: str) -> Callable[[str], float]:
     marked = [(line, cell) for line, cell in cells if "," in cell or "." in cell]
     if not any("," in cell for _, cell in marked):
@@ -174,7 +174,7 @@ def _read_table(
         elif scale and row["label"]:
             into.box_problem("bad_label", image, line, "has a class but no box; left out")
 
-# %% ../../nbs/formats/13_table.ipynb #0b55552d
+# %% ../../nbs/formats/13_table.ipynb #8f8e30dd
 def read_csv(files: list[str], into: Collector) -> None:
     """Read CSV files. Open Images' class codes are looked up in a `class-descriptions` file, if there is one."""
     names: dict[str, str] = {}

@@ -6,7 +6,7 @@
 __all__ = ['MAX_NESTING', 'RECORD_FAULTS', 'LabelFileError', 'read_text', 'read_lines', 'parse_json', 'read_json', 'read_xml',
            'read_yaml', 'describe_fault', 'record_faults', 'number', 'is_set']
 
-# %% ../../nbs/formats/00_text.ipynb #bc049bfa
+# %% ../../nbs/formats/00_text.ipynb #9dc6adb7
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,7 +19,7 @@ from bs4.dammit import UnicodeDammit
 
 from ..messages import DetkitError
 
-# %% ../../nbs/formats/00_text.ipynb #9dc6adb7
+# %% ../../nbs/formats/00_text.ipynb #233ebbdb
 MAX_NESTING = 100
 
 
@@ -98,7 +98,7 @@ def read_yaml(path: str) -> Any:
     except yaml.YAMLError as error:
         raise LabelFileError(path, "broken YAML: " + " ".join(str(error).split())) from error
 
-# %% ../../nbs/formats/00_text.ipynb #fd6a4f30
+# %% ../../nbs/formats/00_text.ipynb #d398a220
 RECORD_FAULTS = (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError)
 
 

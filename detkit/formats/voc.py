@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['VOC_ORIGINS', 'read_voc', 'write_voc']
 
-# %% ../../nbs/formats/11_voc.ipynb #8765f1af
+# %% ../../nbs/formats/11_voc.ipynb #054c8a8e
 import os
 import re
 from pathlib import Path
@@ -20,7 +20,7 @@ from ..images import IMAGE_SUFFIXES
 from ..messages import DetkitError, progress
 from ..samples import Dataset
 
-# %% ../../nbs/formats/11_voc.ipynb #054c8a8e
+# %% ../../nbs/formats/11_voc.ipynb #e22a8d6c
 VOC_ORIGINS = {"zero": (0, 0, 0, 0), "devkit": (1, 1, 0, 0), "roboflow": (1, 1, 1, 1)}
 _EDGES = ("xmin", "ymin", "xmax", "ymax")
 
@@ -103,7 +103,7 @@ def read_voc(files: list[str], into: Collector) -> None:
         where = into.folder.find_image(name, os.path.join(root, "ImageSets")) or os.path.join(root, "ImageSets")
         into.problem("unlabelled_image", where, f"'{name}' is listed under ImageSets but has no XML file; left out")
 
-# %% ../../nbs/formats/11_voc.ipynb #e22a8d6c
+# %% ../../nbs/formats/11_voc.ipynb #8fefcd8e
 def _fill(parent: Element, values: dict[str, object]) -> Element:
     for tag, value in values.items():
         child = SubElement(parent, tag)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_CLASSES', 'has_yolo_rows', 'is_yolo_config', 'read_yolo', 'write_yolo']
 
-# %% ../../nbs/formats/12_yolo.ipynb #dedb8ccb
+# %% ../../nbs/formats/12_yolo.ipynb #a889ba4b
 import os
 import re
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ from .text import LabelFileError, number, read_lines, read_text, read_yaml, reco
 from ..messages import DetkitError, counted, note, progress
 from ..samples import Dataset
 
-# %% ../../nbs/formats/12_yolo.ipynb #a889ba4b
+# %% ../../nbs/formats/12_yolo.ipynb #1d481e6f
 MAX_CLASSES = 100_000
 _NAME_FILES = ("classes.txt", "labels.txt", "_classes.txt", "classes.names", "_darknet.labels", "names.txt")
 _ROW = re.compile(r"^[ \t]*\d+(\.0*)?([ \t,;]+[-+]?[\d.][\d.,eE+-]*+){4,}+[ \t,;]*(#.*)?\r?$", re.MULTILINE)
@@ -214,7 +214,7 @@ def read_yolo(files: list[str], into: Collector) -> None:
     if not named[0].names:
         into.declare_numbered()
 
-# %% ../../nbs/formats/12_yolo.ipynb #575f8d57
+# %% ../../nbs/formats/12_yolo.ipynb #2720ff56
 def write_yolo(data: Dataset, out: Path) -> None:
     """Write `data.yaml` and `labels/SPLIT/` for images that lie in `images/SPLIT/`."""
     ignored = outside = 0
