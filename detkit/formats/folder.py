@@ -164,7 +164,7 @@ class Folder:
     def _choose(self, candidates: list[str], name: str, label_file: str, split: str | None) -> str:
         if ("/" in name or "\\" in name) and os.path.isabs(name) and name not in candidates and not self.images_root:
             # A full path that exists is meant, unless this is a copy of the dataset that it points into.
-            copied = any(_parts(path)[-2] == _parts(name)[-2] for path in candidates)
+            copied = sum(_parts(path)[-2] == _parts(name)[-2] for path in candidates) == 1
             if not copied and name.lower().endswith(IMAGE_SUFFIXES) and self.may_open(os.path.normpath(name)):
                 return os.path.normpath(name)
         if len(candidates) == 1:
