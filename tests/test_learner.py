@@ -77,11 +77,11 @@ def test_each_model_overfits_a_few_images(data, task, model):
         backbone=TINY if model in ("fast", "classic") else "resnet18",
         pretrained=model not in ("fast", "classic"),
     )
-    learn.dls.train.repeats = 150 if task == "largest" else 100
+    learn.dls.train.repeats = 200
     for layer in learn.model.modules():  # dropout is there to prevent just this
         if isinstance(layer, torch.nn.Dropout):
             layer.p = 0
-    learn.fit_one_cycle(1, 1e-3 if model == "ssmd" else 1e-2)
+    learn.fit_one_cycle(1, 3e-3 if model == "ssmd" else 1e-2)
     scores = evaluate(Detector.from_learner(learn), few)
     assert scores["ap50" if task == "detect" else "hit_rate"] > 0.9
 

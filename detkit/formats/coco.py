@@ -101,7 +101,7 @@ def _read_file(path: str, into: Collector) -> None:
         raise LabelFileError(path, "two images or two categories share an id, so boxes cannot be told apart")
     owners = _look_up(annotations, "image_id", images)
     labels = _look_up(annotations, "category_id", {id: into.class_id(name) for id, name in names.items() if name})
-    for i in np.flatnonzero(owners < 0):
+    for i in np.flatnonzero(owners < 0).tolist():
         into.problem(
             "label_without_image",
             path,
