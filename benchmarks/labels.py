@@ -13,10 +13,15 @@ READ = """
 import os, sys, time
 from {} import {} as read
 start = time.monotonic()
-data = read(sys.argv[1])
+data = read(sys.argv[1]{})
 print(f"{{time.monotonic() - start:.1f}} s to read,", end=" ", flush=True)
 print(f"{{int(os.popen(f'ps -o rss= -p {{os.getpid()}}').read()) * 1024 / 1e9:.2f}} GB once loaded")
 """
+READERS = {
+    "detkit": ("detkit.dataset", "read_dataset", ", valid_fraction=0"),
+    "detkit, also making a split": ("detkit.dataset", "read_dataset", ""),
+    "pycocotools": ("pycocotools.coco", "COCO", ""),
+}
 SCORE = """
 import sys
 from pycocotools.coco import COCO
@@ -70,12 +75,9 @@ def generate(folder: Path, images: int, results: bool = False) -> Path:
 with cold_start() as scratch:
     for images in (11_800, 118_000):
         path = generate(scratch / str(images), images)
-        for module, function in (("detkit.dataset", "read_dataset"), ("pycocotools.coco", "COCO")):
-            print(
-                f"{images:,} images, {function}:",
-                measure(sys.executable, "-c", READ.format(module, function), path).output.splitlines()[-1],
-                flush=True,
-            )
+        for name, reader in READERS.items():
+            result = measure(sys.executable, "-c", READ.format(*reader), path).output.splitlines()[-1]
+            print(f"{images:,} images, {name}: {result}", flush=True)
     path = generate(scratch / "scored", 5000, results=True)
     ours = measure(*DETKIT, "score", path, path.with_name("found.json"), "--json")
     print(f"detkit score: {ours}, AP {json.loads(ours.output)['ap']:.7f}", flush=True)

@@ -127,6 +127,8 @@ class Split:
     def take(self, images: Sequence[int] | np.ndarray) -> "Split":
         """The images with these indices, or under this mask."""
         chosen = np.arange(len(self))[np.asarray(images) if len(images) else []]
+        if np.array_equal(chosen, np.arange(len(self))):
+            return self
         counts = self.counts[chosen]
         rows = np.repeat(self.starts[chosen] - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
         return Split([self.records[i] for i in chosen], self.objects[rows], counts, self.areas[rows], self.places[rows])

@@ -7,6 +7,7 @@ __all__ = ['read_coco', 'write_coco']
 
 # %% ../../nbs/formats/10_coco.ipynb #5eaf5531
 import os
+from contextlib import suppress
 from itertools import chain, repeat
 from math import nan
 from operator import attrgetter
@@ -71,14 +72,14 @@ def _flag(annotation: _Annotation) -> int:
 
 def _look_up(annotations: list[_Annotation], field: str, table: dict[Any, int]) -> np.ndarray:
     """`table`'s value for each annotation's id, or -1. The ids 7 and "7" are the same."""
-    typed = list(map(attrgetter(field), annotations))
-    ids, keys = np.array(typed if set(map(type, typed)) <= {int} else [None]), np.array(list(table))
-    if ids.dtype == keys.dtype == int and keys.min() >= 0 and keys.max() < 10**7:  # an array is far quicker
+    keys, typed = np.array(list(table)), attrgetter(field)
+    if keys.dtype == int and keys.min() >= 0 and keys.max() < 10**7:  # an array is far quicker
         values = np.full(keys.max() + 2, -1)
         values[keys] = list(table.values())
-        return values[ids.clip(-1, keys.max() + 1)]
+        with suppress(*RECORD_FAULTS):  # an id that is no number
+            return values[np.fromiter(map(typed, annotations), int, len(annotations)).clip(-1, keys.max() + 1)]
     by_text = {str(id): value for id, value in table.items()}
-    return np.fromiter(map(by_text.get, map(str, typed), repeat(-1)), int)
+    return np.fromiter(map(by_text.get, map(str, map(typed, annotations)), repeat(-1)), int)
 
 
 def _read_file(path: str, into: Collector) -> None:
@@ -112,7 +113,7 @@ def _read_file(path: str, into: Collector) -> None:
             "bad_label", owners[i], i + 1, f"category id {annotations[i].category_id} has no name; left out"
         )
     boxes = (each.bbox if each.bbox and len(each.bbox) == 4 else _outline(each) for each in annotations)
-    xywh = np.fromiter(chain.from_iterable(boxes), float).reshape(-1, 4)
+    xywh = np.fromiter(chain.from_iterable(boxes), float, 4 * len(annotations)).reshape(-1, 4)
     flags = np.frombuffer(bytes([_flag(each) if each.ignore or each.iscrowd else 0 for each in annotations]), np.uint8)
     scores, areas = (np.fromiter(map(attrgetter(name), annotations), float) for name in ("score", "area"))
     columns = [

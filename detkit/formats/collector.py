@@ -179,6 +179,8 @@ class Collector:
         return Dataset(classes, splits, format, self.problems, self.category_ids)
 
     def _sound(self, rows: np.ndarray) -> np.ndarray:
+        if np.isfinite(rows[:, 2:6].sum()) and (rows[:, 2:4] < rows[:, 4:6]).all():
+            return rows
         a, b = rows[:, 2:4].copy(), rows[:, 4:6].copy()
         rows[:, 2:4], rows[:, 4:6] = np.minimum(a, b), np.maximum(a, b)
         finite = np.isfinite(rows[:, 2:6]).all(1)
@@ -190,9 +192,11 @@ class Collector:
         ]:
             for image, place in rows[mask][:, [0, 6]].astype(int):
                 self.box_problem(kind, image, place, message)
-        return rows if (finite & ~empty).all() else rows[finite & ~empty]
+        return rows[finite & ~empty]
 
     def _keep_each_image_once(self, everything: Split) -> None:
+        if len({record.path for record in everything.records}) == len(everything):
+            return
         by_path: dict[str, list[int]] = {}
         for index, entry in enumerate(self._entries):
             if entry.wanted:
