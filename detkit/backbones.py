@@ -8,6 +8,7 @@ __all__ = ['size_step', 'Backbone']
 # %% ../nbs/22_backbones.ipynb #c0fd5765
 from collections.abc import Sequence
 from functools import cache
+from typing import Self
 
 import timm
 import torch
@@ -70,10 +71,30 @@ class Backbone(nn.Module):
         self.net = FeatureGetterNet(net, levels, norm=True) if transformer else net
         self.channels: list[int] = self.net.feature_info.channels()
         self.strides: list[int] = self.net.feature_info.reduction()
+        self._fixed: list[nn.Module] = []
         for key in ("mean", "std"):
             self.register_buffer(key, 255 * torch.tensor(net.pretrained_cfg[key]).view(3, 1, 1))
 
+    def fix_start(self, stride: int) -> None:
+        """Stop training the layers up to the map of this stride, if there is one. They cost most and need it least."""
+        if stride in self.strides[:-1] and len(set(self.strides)) > 1:
+            end = self.net.feature_info.module_name()[self.strides.index(stride)].replace("_", ".")
+            layers = [(name.replace("_", ".") + ".", layer) for name, layer in self.net.named_modules()]
+            last = max((i for i, (name, _) in enumerate(layers) if name.startswith(end + ".")), default=-1)
+            self._fixed = [
+                layer.requires_grad_(False) for _, layer in layers[: last + 1] if list(layer.parameters(recurse=False))
+            ]
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for layer in self._fixed:
+            layer.eval()
+        return self
+
     def forward(self, images: Tensor) -> list[Tensor]:
-        # Permuting (B, H, W, 3) gives channels-last memory for free.
-        maps = self.net((images.permute(0, 3, 1, 2).float() - self.mean) / self.std)
+        # Whole rows vectorise where three channels do not, and permuting then gives channels-last memory for free.
+        mean, std = (each.flatten().repeat(images.shape[2]) for each in (self.mean, self.std))
+        maps = self.net(
+            images.flatten(2).to(torch.float32, copy=True).sub_(mean).div_(std).view(images.shape).permute(0, 3, 1, 2)
+        )
         return [m.permute(0, 3, 1, 2) for m in maps] if getattr(self.net, "output_fmt", None) == "NHWC" else list(maps)

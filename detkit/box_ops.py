@@ -63,18 +63,18 @@ def take(values: Tensor, places: Tensor) -> Tensor:
     return values.gather(1, places[..., None].expand(-1, -1, values.shape[2]))
 
 
-def candidates(scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def candidates(scores: Tensor, floor: float = SCORE_FLOOR) -> tuple[Tensor, Tensor, Tensor]:
     """The best of (B, N, C) `scores`: their values, places and classes, each (B, K).
 
     K covers the scores over the floor in every image of the batch, and is at most N. The best two always count,
     which lets an export be checked on images that hold nothing the model knows.
     """
     places, classes = min(scores.shape[1], MAX_CANDIDATES), scores.shape[2]
-    count = (scores > SCORE_FLOOR).sum((1, 2)).max().clamp(2, places).item()
+    count = (scores > floor).sum((1, 2)).max().clamp(2, places).item()
     torch._check(count >= 2)
     torch._check(count <= places)
     best, index = scores.flatten(1).topk(count, 1)  # type: ignore[arg-type]
-    return best * ((best > SCORE_FLOOR) | (torch.ones_like(best).cumsum(1) <= 2)), index // classes, index % classes
+    return best * ((best > floor) | (torch.ones_like(best).cumsum(1) <= 2)), index // classes, index % classes
 
 
 def detections(boxes: Tensor, scores: Tensor, classes: Tensor) -> Tensor:

@@ -41,18 +41,18 @@ def time_slices(minutes: float) -> int:
 
 
 @torch.no_grad()
-def _seconds_an_image(learn: BoxLearner) -> float:
+def _seconds_an_image(learn: BoxLearner, rough: bool) -> float:
     network = learn.network.eval()
     width, height = network.card.preprocessing.size_wh
     images = torch.zeros(
         1 if network.device.type == "cpu" else 16, height, width, 3, dtype=torch.uint8, device=network.device
     )
     times = []
-    for _ in range(4):
+    for _ in range(3):
         start = time.monotonic()
-        (network.features(images)[-1] if network.frozen else network.head.decode(network(images))).sum().item()
+        (network.features(images, rough)[-1] if network.frozen else network.head.decode(network(images))).sum().item()
         times.append(time.monotonic() - start)
-    return max(gather(float(np.median(times[1:])) / len(images) + 0.005))  # and a little to decode and store
+    return max(gather(min(times) / len(images) + 0.005))  # and a little to decode and store
 
 
 def plan_for(learn: BoxLearner, seconds: float, views: int | None, may_resize: bool) -> Plan:
@@ -60,9 +60,10 @@ def plan_for(learn: BoxLearner, seconds: float, views: int | None, may_resize: b
     task, recipe = learn.dls.task, learn.recipe
     train, valid = (
         len(task.train),
-        min(len(task.valid), max(50, round(0.15 * len(task.train)), min(500, round(seconds / 5)))),
+        min(len(task.valid), max(50, round(0.1 * len(task.train)), min(500, round(seconds / 5)))),
     )
-    forward_passes = max(0, seconds) * process_count() / _seconds_an_image(learn)
+    each = _seconds_an_image(learn, rough=True)
+    forward_passes = max(0, seconds) * process_count() / each
     fewest = 4 * process_count()
     if not recipe.frozen:  # decode no more than one epoch can use, and validate for a tenth of the time
         return Plan(
@@ -73,15 +74,18 @@ def plan_for(learn: BoxLearner, seconds: float, views: int | None, may_resize: b
         )
     longest = max(learn.network.card.preprocessing.size_wh)
     affordable = FEATURE_SHARE * forward_passes  # images at this size
+    validating = valid * (
+        _seconds_an_image(learn, rough=False) / each if learn.network.precision(rough=True) == "int8" else 1
+    )
     views, zoom = views if learn.dls.train.dataset.augment else 1, 1.0
     if may_resize and task.size is None and recipe.side is None:
         native = float(np.median(task.train.sizes_wh.max(1)))
-        spare = affordable / (train * (views or 1) + valid)
+        spare = affordable / (train * (views or 1) + validating)
         spare = min(spare, max(1, spare / 2))  # a second view comes before a larger input
         zoom = float(
             np.clip(spare ** (1 / _GROWTH), min(1, _SMALLEST_SIDE / longest), np.clip(native / longest, 1, 1.4))
         )
-    views = views or int(np.clip((affordable / zoom**_GROWTH - valid) // train, 1, 4))
-    share = min(1, 1.1 * affordable / zoom**_GROWTH / (train * views + valid))
+    views = views or int(np.clip((affordable / zoom**_GROWTH - validating) // train, 1, 4))
+    share = min(1, 1.1 * affordable / zoom**_GROWTH / (train * views + validating))
     kept = (min(count, max(fewest, round(count * share))) for count in (train, valid))
     return Plan(next(kept), next(kept), task.size if zoom == 1 else round(longest * zoom), views)

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .backbones import Backbone
-from .box_ops import candidates, cell_corners, detections, suppress, take
+from .box_ops import SCORE_FLOOR, box_iou, candidates, cell_corners, detections, suppress, take
 from .boxes import Size
 from .heads import Head, Merge, Residual, conv_block
 
@@ -74,17 +74,29 @@ class DenseOutput(NamedTuple):
 
 
 class DenseHead(Head):
-    """`width` and `depth` size the trunk, `fine` is the width at half the stride, and `looks` the refinements."""
+    """`width` and `depth` size the trunk, `fine` is the width at half the stride, and `looks` the refinements.
+
+    A `thin` head refines about a quarter as many boxes: none that is very weak, or that a neighbouring cell has too.
+    """
 
     centres: Tensor
+    neighbours: Tensor  # (9, N) each cell and those around it
 
     def __init__(
-        self, body: Backbone, size_wh: Size, class_count: int, width: int, depth: int, fine: int, looks: int
+        self,
+        body: Backbone,
+        size_wh: Size,
+        class_count: int,
+        width: int,
+        depth: int,
+        fine: int,
+        looks: int,
+        thin: bool = False,
     ) -> None:
         super().__init__(size_wh, class_count)
         # The fine map starts from the backbone's own if it has one, or else from the pixels.
         self.first = int(len(body.strides) > 1 and body.strides[0] < 12 and body.strides[1] == 2 * body.strides[0])
-        self.stride, self.looks = body.strides[self.first], looks
+        self.stride, self.looks, self.thin = body.strides[self.first], looks, thin
         self.grid_wh = (size_wh[0] // self.stride, size_wh[1] // self.stride)
         half = self.stride // 2
         self.stem = (
@@ -104,6 +116,12 @@ class DenseHead(Head):
         self.register_buffer(
             "centres", (cell_corners(*self.grid_wh) + 0.5).repeat(1, 2) * self.stride, persistent=False
         )
+        around = (
+            (cell_corners(*self.grid_wh) + cell_corners(3, 3)[:, None] - 1)
+            .clamp(min=0)
+            .minimum(torch.tensor(self.grid_wh) - 1)
+        )
+        self.register_buffer("neighbours", (around[..., 1] * self.grid_wh[0] + around[..., 0]).long(), persistent=False)
 
     def forward(self, images: Tensor, maps: list[Tensor]) -> DenseOutput:
         fine = self.stem(maps[0] if self.first else images.float().sub_(120).mul_(1 / 60).permute(0, 3, 1, 2))
@@ -121,8 +139,17 @@ class DenseHead(Head):
         """The raw outputs that `boxes` turns into these (..., N, 4) boxes."""
         return ((boxes - self.centres) * boxes.new_tensor([-1, -1, 1, 1]) / self.stride).asinh()
 
+    def _candidates(self, raw: DenseOutput) -> tuple[Tensor, Tensor, Tensor]:
+        scores = raw.logits.sigmoid()
+        if not self.thin:
+            return candidates(scores)
+        best = scores.amax(2)
+        same = box_iou(raw.boxes[:, None], raw.boxes[:, self.neighbours]) > 0.6
+        beaten = (same * best[:, self.neighbours]).amax(1) > best
+        return candidates(scores * ~beaten[..., None], 2 * SCORE_FLOOR)
+
     def decode(self, raw: DenseOutput) -> Tensor:
-        scores, places, classes = candidates(raw.logits.sigmoid())
+        scores, places, classes = self._candidates(raw)
         image = torch.arange(places.shape[0], device=places.device)[:, None].expand_as(places).flatten()
         boxes, context = take(raw.boxes, places).flatten(0, 1), take(raw.cells, places).flatten(0, 1)
         for look in range(1, self.looks + 1):

@@ -19,11 +19,12 @@ import numpy as np
 from PIL import Image
 
 from .boxes import Objects, Size, area, clip, squish
-from .card import Card, parse_card
-from .files import PathLike, batches_of, core_count, in_threads, staged, unused
+from .card import Card
+from .files import PathLike, batches_of, in_threads, staged, unused
 from .formats.folder import walk
 from .images import IMAGE_SUFFIXES, ImageLike, load_image, load_squished
-from .messages import DetkitError, counted, printable, require
+from .messages import DetkitError, counted, printable
+from .runtime import OnnxModel
 from .tiles import Window, merge_tiles, windows
 from .video import VIDEO_SUFFIXES, Frame, read_frames
 from .viz import draw, show
@@ -110,24 +111,6 @@ def _pictures(sources: Any) -> Iterator[tuple[Any, Frame | None]]:
         except DetkitError as error:
             yield error, None
 
-
-def _onnx_runner(path: PathLike) -> tuple[Card, Callable[[np.ndarray], np.ndarray]]:
-    runtime = require("onnxruntime", "onnx")
-    if not os.path.isfile(path):
-        raise DetkitError(f"{path}: no such file")
-    options = runtime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = core_count(), 4
-    providers = [
-        name for name in ("CUDAExecutionProvider", "CPUExecutionProvider") if name in runtime.get_available_providers()
-    ]
-    try:
-        session = runtime.InferenceSession(Path(path).read_bytes(), options, providers)
-    except Exception as error:  # ONNX Runtime's errors share no narrower base
-        raise DetkitError(f"{path} is damaged or is not an ONNX model: " + str(error).partition("\n")[0]) from error
-    if (text := session.get_modelmeta().custom_metadata_map.get("detkit")) is None:
-        raise DetkitError(f"{path} is not a detkit model: `detkit export` did not write it")
-    return parse_card(text, path), lambda images: session.run(None, {"images": images})[0]
-
 # %% ../nbs/43_detector.ipynb #7474570b
 class Detector:
     """A `card`, and a function from (B, H, W, 3) bytes to (B, K, 6) detections. See `load` and `from_learner`."""
@@ -141,7 +124,8 @@ class Detector:
     def load(cls, source: PathLike) -> "Detector":
         """From a model folder, an `.onnx` file that `export` wrote, or `hf:NAME` on the hub."""
         if str(source).lower().endswith(".onnx") and not os.path.isdir(source):
-            return cls(*_onnx_runner(source))
+            model = OnnxModel(source)
+            return cls(model.card, model)
         from detkit.devices import best_device
         from detkit.network import load_network
 
@@ -226,7 +210,7 @@ class Detector:
                 else:
                     on_error(prepared)
 
-        results = (rows for batch in batches_of(inputs(), self.batch_size) for rows in self.run(np.stack(batch)))
+        results = self._each(inputs())
         for first in results:
             source, frame, parts = waiting.popleft()
             each = [
@@ -236,6 +220,11 @@ class Detector:
             yield Prediction(
                 found.boxes, found.ids, self.classes, found.scores, found.flags, source, parts[0][2:], frame
             )
+
+    def _each(self, inputs: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+        if isinstance(self.run, OnnxModel):
+            return self.run.each(inputs)
+        return (rows for batch in batches_of(inputs, self.batch_size) for rows in self.run(np.stack(batch)))
 
     def _tile_wh(self, tile: bool | int | None) -> Size | None:
         plan = self.card.preprocessing

@@ -70,9 +70,8 @@ class _Result(msgspec.Struct, gc=False):
 
 
 def _by_image(objects: Objects, images: np.ndarray, count: int) -> list[Objects]:
-    order = np.argsort(images, kind="stable")
-    split = Split([None] * count, objects[order], np.bincount(images, minlength=count), order, order)  # type: ignore[list-item]
-    return [sample.objects for sample in split]
+    ends = np.bincount(images, minlength=count).cumsum()
+    return [objects[rows] for rows in np.split(np.argsort(images, kind="stable"), ends)[:-1]]
 
 
 def _read_results(path: str, data: Dataset, truth: Split) -> list[Objects]:

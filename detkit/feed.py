@@ -24,7 +24,6 @@ from .augment import MIRROR, NO_CHANGE, change_images, change_targets, random_ch
 from .box_ops import IGNORED, OBJECT
 from .boxes import Size, squish
 from .cache import ArrayCache, Entry
-from .devices import uses_bf16
 from .files import batches_of, file_digest, in_threads
 from .images import ImageError, load_image, load_squished
 from .messages import progress
@@ -32,7 +31,7 @@ from .network import Network, checksum
 from .samples import Split
 
 # %% ../nbs/51_feed.ipynb #94c20197
-_VERSION = 1  # part of every key: raise it when decoding or augmentation changes
+_VERSION = 2  # part of every key: raise it when decoding or augmentation changes
 _Item = tuple[int, int]  # an image and one of its views
 
 
@@ -54,6 +53,7 @@ class Feed:
     frozen: Network | None = None
     views: int = 1
     mirror: bool = False  # also mirror cached features: not what the backbone would give, but free
+    rough: bool = False  # let the backbone trade a little precision for speed
     seed: int = 0
     workers: int | None = None
     cache: ArrayCache = field(default_factory=ArrayCache)
@@ -82,14 +82,14 @@ class Feed:
     def _recipe(self) -> str:
         parts: list[object] = [_VERSION, PIL.__version__, self.size_wh]
         if self.frozen:
-            body, device, plan = self.frozen.body, self.frozen.device, self.frozen.card.architecture
+            plan, weights = self.frozen.card.architecture, checksum(self.frozen.body.state_dict())
             parts += [
                 plan.backbone,
                 plan.strides,
                 plan.depths,
-                checksum(body.state_dict()),
-                device.type,
-                uses_bf16(body, device),
+                weights,
+                self.frozen.device.type,
+                self.frozen.precision(self.rough),
             ]
         return repr(parts)
 
@@ -133,7 +133,7 @@ class Feed:
             # On a CPU one image at a time is as quick, and its features then cannot depend on its neighbours.
             for group in batches_of(fresh, 1 if self.frozen.device.type == "cpu" else 16):
                 images = torch.from_numpy(np.stack([entry["pixels"] for _, entry in group])).to(self.frozen.device)
-                for level, maps in enumerate(self.frozen.features(images)):
+                for level, maps in enumerate(self.frozen.features(images, self.rough)):
                     for (_, entry), values in zip(group, maps.permute(0, 2, 3, 1).clamp(-6e4, 6e4).half().cpu()):
                         entry[f"map{level}"] = values.contiguous().numpy()
         for item, entry in fresh:

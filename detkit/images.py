@@ -160,4 +160,6 @@ def load_squished(source: ImageLike, size_wh: Size) -> tuple[np.ndarray, Size]:
             drafted = image.draft(None, size_wh[::-1] if _turn(image)[0] else size_wh)
             scale = drafted[1][2] / width if drafted else 1.0
         extent = (0, 0, original[0] * scale, original[1] * scale)
-        return np.asarray(_upright_rgb(image).resize(size_wh, Image.Resampling.BILINEAR, extent)), original
+        return np.asarray(
+            _upright_rgb(image).resize(size_wh, Image.Resampling.BILINEAR, extent, reducing_gap=1)
+        ), original

@@ -24,7 +24,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from .anchor_head import kmeans_anchors
-from .backbones import size_step
+from .backbones import Backbone, size_step
 from .boxes import Objects
 from .callbacks import AverageWeights, CyclicalLR, Deadline, FiniteSteps
 from .card import Architecture, Card, Preprocessing
@@ -244,6 +244,8 @@ def make_learner(
     network = Network(card, pretrained and not start, recipe.frozen)
     if start:
         network.start_from(start)
+    if (pretrained or start) and isinstance(network.body, Backbone):
+        network.body.fix_start(recipe.fixed_stride)
     augment = recipe.augment if task.augment is None else task.augment
     views = (views or recipe.default_views(len(task.train))) if augment and recipe.frozen else 1
     bs = task.bs or (recipe.bs if task.device.type == "cpu" else recipe.gpu_bs)

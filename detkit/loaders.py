@@ -129,7 +129,7 @@ class BoxLoaders(DataLoaders):
             "workers": task.workers,
             "cache": ArrayCache(),
         }
-        train = Feed(share(task.train), augment=augment, views=views, mirror=mirror, **shared)
+        train = Feed(share(task.train), augment=augment, views=views, mirror=mirror, rough=True, **shared)
         count = max(2, len(task.train) // process_count())  # equal in every process; batch norm needs two images
         super().__init__(
             BoxLoader(train, bs=min(max(2, bs), count), shuffle=True, drop_last=True, n=count),

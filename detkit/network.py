@@ -8,6 +8,7 @@ __all__ = ['FAMILIES', 'CARD_FILE', 'WEIGHTS_FILE', 'Network', 'checksum', 'save
 # %% ../nbs/30_network.ipynb #76413327
 import zlib
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Self
 
@@ -26,6 +27,7 @@ from .files import write_file
 from .formats.text import read_text
 from .heads import ClassicHead, Head, PooledHead
 from .hub import HUB_PREFIX, HubHead, HubLoss, read_hub_model
+from .int8 import Int8Linear, uses_int8
 from .losses import AnchorLoss, CompoundLoss, DenseLoss, LargestObjectLoss
 from .messages import DetkitError
 
@@ -52,6 +54,7 @@ class Network(nn.Module):
         super().__init__()
         reuse_freed_memory()
         self.card, self.frozen, self.full_precision = card, frozen, False
+        self._int8 = Int8Linear()
         plan, size_wh = card.architecture, card.preprocessing.size_wh
         self.body = (
             Backbone(plan.backbone, size_wh, plan.strides, pretrained, plan.depths) if plan.backbone else _NoBackbone()
@@ -75,9 +78,16 @@ class Network(nn.Module):
         with torch.autocast(images.device.type, torch.bfloat16):
             return part(images, *rest)
 
-    def features(self, images: Tensor) -> list[Tensor]:
+    def precision(self, rough: bool = False) -> str:
+        """What the backbone computes in. A frozen one may be `rough` for the sake of speed."""
+        if uses_bf16(self.body, self.device):
+            return "bf16"
+        return "int8" if rough and uses_int8(self.card.architecture.backbone, self.device) else "fp32"
+
+    def features(self, images: Tensor, rough: bool = False) -> list[Tensor]:
         """The backbone's maps."""
-        return [each.float() for each in self._run(self.body, images)]
+        with self._int8 if rough and self.precision(rough) == "int8" else nullcontext():
+            return [each.float() for each in self._run(self.body, images)]
 
     def forward(self, images: Tensor, *maps: Tensor) -> Any:
         return self._run(self.head, images, list(maps) or self.features(images))

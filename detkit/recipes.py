@@ -35,6 +35,7 @@ class Recipe:
     gpu_bs: int = 16
     epochs: int | None = None  # None trains for `effort` / sqrt(images) epochs
     effort: int = 600
+    fixed_stride: int = 0  # a pretrained backbone's layers up to this stride do not train
     lr_mult: float = 1  # how many times slower than the head the backbone's start learns
     wd: float = 0.05
     clip: float = 5  # of the gradient's norm
@@ -61,10 +62,11 @@ RECIPES = {
             "mobilenetv4_conv_small.e2400_r224_in1k",
             (8, 16, 32),
             False,
-            4e-3,
-            {"width": 64, "depth": 2, "fine": 16, "looks": 2},
+            6e-3,
+            {"width": 64, "depth": 2, "fine": 16, "looks": 1, "thin": True},
             effort=1200,
-            lr_mult=4,
+            fixed_stride=8,
+            lr_mult=16,
         ),
         "ssmd": Recipe(
             "anchor",

@@ -34,7 +34,7 @@ from .scoreboard import SCORES
 
 # %% ../nbs/57_runs.ipynb #493636fa
 RECORD_FILE, CHECKPOINT_FILE = "run.json", "checkpoint.pt"
-CHECKPOINT_VERSION = 1
+CHECKPOINT_VERSION = 2
 
 
 class Run:
@@ -194,7 +194,8 @@ class Checkpoints(Callback):
         if state["unaveraged"]:
             others, learn.average_weights.steps = state["unaveraged"]
             learn.average_weights.other = [value.to(device) for value in others]
-        for (weight, *_), saved in zip(learn.opt.all_params(), state["optimiser"]):
+        # From the end: version 1 also holds the first layers of `fast`, which do not train.
+        for (weight, *_), saved in zip(learn.opt.all_params()[::-1], state["optimiser"][::-1]):
             learn.opt.state[weight] = {
                 key: value.to(device) if torch.is_tensor(value) else value for key, value in saved.items()
             }

@@ -22,7 +22,8 @@ def exported(model, tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("task", "name"), [("detect", "accurate"), ("detect", "ssmd"), ("largest", "accurate"), ("largest", "classic")]
+    ("task", "name"),
+    [("detect", "accurate"), ("detect", "fast"), ("detect", "ssmd"), ("largest", "accurate"), ("largest", "classic")],
 )
 def test_every_model_exports_with_a_dynamic_batch(task, name):
     recipe = RECIPES[task][name]
@@ -42,6 +43,13 @@ def test_the_file_alone_scores_like_the_model(model, exported, data, scenes, cli
         evaluate(Detector.load(model), data, "train")["ap"], abs=0.003
     )
     assert sys.prefix.encode() not in exported.read_bytes() and b"dense_head.py" not in exported.read_bytes()
+
+
+def test_a_stream_gives_each_image_its_own_detections_in_order(exported, data):
+    detector, paths = Detector.load(exported), [sample.path for sample in data.train] * 3
+    for found, path in zip(detector.stream(paths), paths, strict=True):
+        assert found.source == path and np.allclose(found.boxes, detector.predict(path).boxes, atol=0.01)
+    assert detector.predict([]) == []
 
 
 def test_the_manuals_script_needs_only_onnxruntime_numpy_and_pillow(exported, data):

@@ -28,6 +28,7 @@ from detkit.all import (
     read_dataset,
 )
 from detkit.cache import cache_usage
+from detkit.int8 import uses_int8
 from detkit.network import checksum
 
 MODELS = [
@@ -136,6 +137,29 @@ def test_batches_keep_boxes_on_their_objects_and_augmentation_can_be_off(model, 
             assert torch.allclose(targets[0, 0, :4], torch.cat([dark.amin(0), dark.amax(0) + 1]).float(), atol=2)
             seen.add(tuple(targets[0, 0].tolist()))
         assert (len(seen) > 1) == augment
+
+
+def test_fast_keeps_the_start_of_a_pretrained_backbone(data):
+    learn = learner(data, size=64, backbone=None, pretrained=True)
+    state = learn.network.body.net.state_dict()
+    before = {name: value.clone() for name, value in state.items() if name.endswith(("conv.weight", "running_var"))}
+    learn.fine_tune(1)
+    same = {name: torch.equal(state[name], value) for name, value in before.items()}
+    assert same == {name: name.startswith(("conv_stem", "bn1", "blocks.0", "blocks.1")) for name in same}
+
+
+@pytest.mark.skipif(not uses_int8("vit_small_patch14_dinov2", torch.device("cpu")), reason="needs an x86 processor")
+def test_only_training_features_are_in_8_bits_and_they_stay_close(data, monkeypatch):
+    monkeypatch.setenv("DETKIT_BF16", "0")
+    learn = learner(data, model="accurate", size=140, augment=False, backbone=None, pretrained=True)
+    errors = []
+    for loader in learn.dls.loaders:
+        images, *_, cached, _ = next(loader.dataset.batches(range(3), 3, loader.device, None))
+        exact = learn.network.features(images)[-1]
+        errors.append(((cached - exact).norm() / exact.norm()).item())
+    assert 0.01 < errors[0] < 0.25 and errors[1] < 0.001
+    monkeypatch.setenv("DETKIT_INT8", "0")
+    assert Detector.from_learner(learn).network.precision(rough=True) == "fp32"
 
 
 def test_fastai_callbacks_work_unchanged(data):

@@ -171,6 +171,19 @@ def test_an_empty_image_is_a_negative_and_an_ignored_region_is_not(dense):
     assert all(weight.grad is not None and weight.grad.isfinite().all() for weight in head.parameters())
 
 
+def test_a_thin_head_drops_a_neighbours_copy_but_not_a_neighbouring_object(dense):
+    body, images = dense[0], torch.zeros(1, 96, 128, 3, dtype=torch.uint8)
+    head = DenseHead(body, (128, 96), 2, width=16, depth=1, fine=8, looks=0, thin=True)
+    raw = head(images, body(images))
+    raw = raw._replace(boxes=raw.boxes.detach().clone(), logits=torch.full_like(raw.logits, -9))
+    raw.boxes[0, 9:12] = torch.tensor([[10.0, 10, 40, 40], [11, 10, 41, 40], [35, 10, 65, 40]])
+    raw.logits[0, 9:12, 0] = torch.tensor([2.0, 1, 0])
+    rows = head.decode(raw)[0]
+    assert torch.allclose(rows[:, :4], raw.boxes[0, [9, 11]]) and torch.allclose(
+        rows[:, 4], torch.tensor([2.0, 0]).sigmoid()
+    )
+
+
 def test_sampling_never_reads_a_neighbouring_image():
     edges, (x, y) = torch.rand(4, 3, 2, 5, 7), torch.rand(2, 2, 4, 6) * 12 - 3
     grid = torch.stack([x / 7, y / 5], -1).flatten(0, 1)[:, None] * 2 - 1

@@ -139,7 +139,7 @@ def test_training_turns_tiles_on_for_specks_and_the_model_remembers(data, cli):
         ("model.safetensors", lambda content: content[:-1] + bytes([content[-1] ^ 1]), "checksum"),
         ("model.json", lambda content: content[:50], "damaged"),
         ("model.json", lambda content: b'{"architectures": ["Bert"]}', "not a detkit model"),
-        ("model.json", lambda content: content.replace(b'"format_version": 1', b'"format_version": 2'), "newer"),
+        ("model.json", lambda content: content.replace(b'"format_version": 1', b'"format_version": 99'), "newer"),
         ("model.json", lambda content: content.replace(b'"boat",', b""), "does not describe"),
         ("model.json", lambda content: content.replace(b"test_resnet", b"local-dir:."), "not a timm model"),
     ],

@@ -11,6 +11,8 @@ import time
 from pathlib import Path
 
 import pytest
+import timm
+import torch
 from fastai.callback.core import Callback
 from filelock import FileLock
 from helpers import CAT, coco, make, snapshot
@@ -103,6 +105,27 @@ def test_resuming_gives_exactly_the_unbroken_run(data, options):
     assert Detector.load("broken").classes == data.classes
     train_model(data, "broken", resume=True, **options)
     assert outcome("broken") == outcome("whole")
+
+
+def test_a_checkpoint_of_version_1_resumes_whole(model, monkeypatch):
+    create, seen = timm.create_model, {}
+    monkeypatch.setattr(timm, "create_model", lambda name, pretrained=False, **options: create(name, False, **options))
+    make({"a.png": (model.parent / "scene.png").read_bytes(), "a.txt": "0 .5 .5 .4 .4"})
+    saved = torch.load(shutil.copytree(model.parent / "run_v1", Path("m")) / "checkpoint.pt")
+
+    class Look(Callback):
+        def before_batch(self):
+            if not seen:
+                names = [name for name, _ in self.learn.network.named_parameters()]
+                moments = dict(zip(names, saved["optimiser"], strict=True))
+                for name, weight in self.learn.network.named_parameters():
+                    state = self.opt.state.get(weight)
+                    seen[name] = not weight.requires_grad or torch.equal(state["sqr_avg"], moments[name]["sqr_avg"])
+                seen["rows"] = self.learn.checkpoints.rows == saved["rows"]
+                seen["weights"] = all(map(torch.equal, self.learn.average_weights.live, saved["unaveraged"][0]))
+
+    train_model("data", "m", True, cbs=[Look()], model="fast", backbone="test_efficientnet", size=64, epochs=3)
+    assert len(seen) > 50 and all(seen.values()) and len(Path("m/history.csv").read_text().splitlines()) == 4
 
 
 def test_resuming_something_else_names_the_difference(scenes, refused):

@@ -19,7 +19,7 @@ from .createml import read_createml
 from .cvat import read_cvat
 from .label_studio import read_label_studio
 from .labelme import read_labelme
-from .table import read_csv, read_jsonl, table_layout
+from .table import NEEDS_COLUMNS, read_csv, read_jsonl, table_layout
 from .text import LabelFileError, parse_json, read_text, read_xml
 from .voc import read_voc
 from .yolo import has_yolo_rows, is_yolo_config, read_yolo
@@ -120,9 +120,7 @@ def _nothing_found(files: list[str], where: str, wanted: str | None) -> DetkitEr
     for path in files:
         if path.lower().endswith((".csv", ".tsv")) and wanted in (None, "csv"):
             start = read_text(path).strip().partition("\n")[0].strip()[:120]
-            return LabelFileError(
-                path, f"needs columns for the image, the class, xmin, ymin, xmax and ymax, but starts with '{start}'"
-            )
+            return LabelFileError(path, f"{NEEDS_COLUMNS}, but starts with '{start}'")
         if path.lower().endswith((".xlsx", ".xls", ".ods", ".numbers")):
             return LabelFileError(path, "is a workbook. Save its sheet as CSV")
         if path.lower().endswith(".zip"):
