@@ -37,6 +37,7 @@ class Recipe:
     effort: int = 600
     fixed_stride: int = 0  # a pretrained backbone's layers up to this stride do not train
     lr_mult: float = 1  # how many times slower than the head the backbone's start learns
+    optimiser: Literal["adam", "muon"] = "adam"
     wd: float = 0.05
     clip: float = 5  # of the gradient's norm
     average: bool = True
@@ -67,6 +68,7 @@ RECIPES = {
             effort=1200,
             fixed_stride=8,
             lr_mult=16,
+            optimiser="muon",
         ),
         "ssmd": Recipe(
             "anchor",
