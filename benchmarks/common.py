@@ -8,8 +8,12 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from detkit.convert import write_dataset
+from detkit.samples import Dataset, Split
 
 DETKIT = [sys.executable, "-m", "detkit"]
 
@@ -42,6 +46,15 @@ def cold_start() -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["DETKIT_CACHE"] = f"{folder}/cache"
         yield Path(folder)
+
+
+def multiplied(data: Dataset, out: Path, **times: int) -> Path:
+    """A copy of `data` with each named split repeated. A cache takes each copy of an image for another one."""
+    splits = {name: sum([data[name]] * count, Split.of([], data.classes)) for name, count in times.items()}
+    for number, path in enumerate(write_dataset(replace(data, splits=splits), out, "coco").glob("images/*/*")):
+        with open(path, "ab") as file:
+            file.write(number.to_bytes(4))
+    return out
 
 
 def train_and_score(data: object, out: Path, *options: object) -> tuple[Measured, dict[str, Any]]:
