@@ -33,16 +33,26 @@ def _branch(channels: int, width: int, stride: int, outputs: int) -> nn.Sequenti
 
 
 class AnchorHead(Head):
-    """Gives (B, boxes, 5 + C) raw outputs: centre, size, objectness and class logits."""
+    """Gives (B, boxes, 5 + C) raw outputs: centre, size, objectness and class logits.
+
+    The loss keeps every box near its default one, so an object is found as a loose cluster. With `vote`, decoding
+    gives the cluster's average instead of its best box.
+    """
 
     corners: Tensor  # (boxes, 2) the top left of each box's cell, in pixels
     cells: Tensor  # (boxes, 2) that cell's size
     anchors: Tensor  # (boxes, 2) the anchor's size
 
     def __init__(
-        self, body: Backbone, size_wh: Size, class_count: int, anchors: Sequence[Sequence[float]] = ANCHORS
+        self,
+        body: Backbone,
+        size_wh: Size,
+        class_count: int,
+        anchors: Sequence[Sequence[float]] = ANCHORS,
+        vote: bool = False,
     ) -> None:
         super().__init__(size_wh, class_count)
+        self.vote = vote
         fine, coarse = (np.array(size_wh) // body.strides[level] for level in (0, -1))
         layout = [(body.channels[0], 512, 1), (body.channels[-1], 1024, 1), (body.channels[-1], 512, 2)]
         self.branches = nn.ModuleList(
@@ -81,7 +91,9 @@ class AnchorHead(Head):
 
     def decode(self, raw: Tensor) -> Tensor:
         scores, places, classes = candidates(raw[..., 4:5].sigmoid() * raw[..., 5:].softmax(2))
-        return suppress(detections(take(self.boxes(raw), places), scores, classes), overlap=0.45, vote=False)
+        return suppress(
+            detections(take(self.boxes(raw), places), scores, classes), 0.25 if self.vote else 0.45, self.vote
+        )
 
     def class_layers(self) -> dict[str, tuple[int, int]]:
         return {f"branches.{i}.3": (len(chosen), 5) for i, chosen in enumerate(_ANCHORS_OF_GRID)}

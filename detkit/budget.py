@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FEATURE_SHARE', 'Plan', 'time_slices', 'plan_for']
 
-# %% ../nbs/59_budget.ipynb #58bb86be
+# %% ../nbs/59_budget.ipynb #4b78d10e
 import time
 from dataclasses import dataclass, replace
 
@@ -16,9 +16,9 @@ from .distributed import gather, process_count
 from .learner import BoxLearner
 from .loaders import Task
 
-# %% ../nbs/59_budget.ipynb #cbd2f020
-FEATURE_SHARE = 0.67  # the head then gets about 15 passes over the images, and gains little from more
-_GROWTH = 2.3  # a transformer's time grows as about this power of the side
+# %% ../nbs/59_budget.ipynb #2044a48b
+FEATURE_SHARE = 0.6  # the head then gets about 12 passes over the images, and gains little from more
+_GROWTH = 2.6  # a transformer's time grows as about this power of the side
 _SMALLEST_SIDE = 196
 
 
@@ -81,7 +81,7 @@ def plan_for(learn: BoxLearner, seconds: float, views: int | None, may_resize: b
     if may_resize and task.size is None and recipe.side is None:
         native = float(np.median(task.train.sizes_wh.max(1)))
         spare = affordable / (train * (views or 1) + validating)
-        spare = min(spare, max(1, spare / 2))  # a second view comes before a larger input
+        spare /= 2 if spare >= 2 and views is None else 1  # a second view comes before a larger input
         zoom = float(
             np.clip(spare ** (1 / _GROWTH), min(1, _SMALLEST_SIDE / longest), np.clip(native / longest, 1, 1.4))
         )

@@ -14,7 +14,7 @@ from .boxes import Size
 from .messages import DetkitError
 
 # %% ../nbs/17_card.ipynb #d7d6e6bb
-FORMAT_VERSION = 2  # version 1 lacks the dense head's `thin` option, and is read as it is
+FORMAT_VERSION = 2  # version 1 lacks the heads' `thin` and `vote` options, and is read as it is
 MAX_SIDE = 4096
 _Side = Annotated[int, msgspec.Meta(ge=8, le=MAX_SIDE)]
 

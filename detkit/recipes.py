@@ -76,6 +76,7 @@ RECIPES = {
             (16, 32),
             True,
             1e-3,
+            {"vote": True},
             side=416,
             bs=16,
             gpu_bs=32,
