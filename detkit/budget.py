@@ -44,13 +44,14 @@ def time_slices(minutes: float) -> int:
 def _seconds_an_image(learn: BoxLearner, rough: bool) -> float:
     network = learn.network.eval()
     width, height = network.card.preprocessing.size_wh
-    images = torch.zeros(
-        1 if network.device.type == "cpu" else 16, height, width, 3, dtype=torch.uint8, device=network.device
-    )
+    count = 16 if network.device.type != "cpu" else torch.get_num_threads() if network.frozen else 1
+    images = torch.zeros(count, height, width, 3, dtype=torch.uint8, device=network.device)
     times = []
-    for _ in range(3):
+    for _ in range(3 if rough else 1):
         start = time.monotonic()
-        (network.features(images, rough)[-1] if network.frozen else network.head.decode(network(images))).sum().item()
+        (
+            network.frozen_features(images, rough)[-1] if network.frozen else network.head.decode(network(images))
+        ).sum().item()
         times.append(time.monotonic() - start)
     return max(gather(min(times) / len(images) + 0.005))  # and a little to decode and store
 

@@ -35,6 +35,11 @@ _VERSION = 2  # part of every key: raise it when decoding or augmentation change
 _Item = tuple[int, int]  # an image and one of its views
 
 
+def _group_size() -> int:
+    """How many images a frozen backbone gets at once: at least 16, and as many for each core."""
+    return -(-16 // torch.get_num_threads()) * torch.get_num_threads()
+
+
 def _stamp(path: str) -> tuple[int, int]:
     try:
         status = os.stat(path)
@@ -130,10 +135,9 @@ class Feed:
                     entry["pixels"] = change_images(torch.from_numpy(entry["pixels"])[None], self._change(item))[
                         0
                     ].numpy()
-            # On a CPU one image at a time is as quick, and its features then cannot depend on its neighbours.
-            for group in batches_of(fresh, 1 if self.frozen.device.type == "cpu" else 16):
+            for group in batches_of(fresh, _group_size()):
                 images = torch.from_numpy(np.stack([entry["pixels"] for _, entry in group])).to(self.frozen.device)
-                for level, maps in enumerate(self.frozen.features(images, self.rough)):
+                for level, maps in enumerate(self.frozen.frozen_features(images, self.rough)):
                     for (_, entry), values in zip(group, maps.permute(0, 2, 3, 1).clamp(-6e4, 6e4).half().cpu()):
                         entry[f"map{level}"] = values.contiguous().numpy()
         for item, entry in fresh:
@@ -153,7 +157,7 @@ class Feed:
 
         todo = list(filter(None, map(lacking, progress(range(len(self)), "Looking in the cache"))))
         title = "Computing features" if self.frozen else "Decoding images"
-        for group in batches_of(progress(in_threads(decoded, todo, self.workers, 16), title, len(todo)), 8):
+        for group in batches_of(progress(in_threads(decoded, todo, self.workers, 16), title, len(todo)), _group_size()):
             self._complete([pair for pairs in group for pair in pairs])
             if self.cache.overflowed:
                 break

@@ -22,7 +22,7 @@ from .anchor_head import AnchorHead
 from .backbones import Backbone
 from .card import Architecture, Card, Preprocessing, parse_card
 from .dense_head import DenseHead
-from .devices import reuse_freed_memory, uses_bf16
+from .devices import on_each_core, reuse_freed_memory, uses_bf16
 from .files import write_file
 from .formats.text import read_text
 from .heads import ClassicHead, Head, PooledHead
@@ -88,6 +88,15 @@ class Network(nn.Module):
         """The backbone's maps."""
         with self._int8 if rough and self.precision(rough) == "int8" else nullcontext():
             return [each.float() for each in self._run(self.body, images)]
+
+    @torch.no_grad()
+    def frozen_features(self, images: Tensor, rough: bool = False) -> list[Tensor]:
+        """`features` of a backbone that does not train, in the way that is quickest for many images."""
+        if self.device.type != "cpu":
+            return self.features(images, rough)
+        return [
+            torch.cat(maps) for maps in zip(*on_each_core(lambda image: self.features(image, rough), images.split(1)))
+        ]
 
     def forward(self, images: Tensor, *maps: Tensor) -> Any:
         return self._run(self.head, images, list(maps) or self.features(images))
