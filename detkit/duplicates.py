@@ -27,7 +27,7 @@ _NEIGHBOURS = 50
 def thumbnail(record: ImageRecord) -> np.ndarray | ImageError:
     """The image in 768 bytes, or why it cannot be read. All of the file is decoded, so a truncated one shows."""
     try:
-        pixels, record.known_wh = load_squished(record.path, (2 * _SIDE, 2 * _SIDE))
+        pixels, record.known_wh = load_squished(record.path, (2 * _SIDE, 2 * _SIDE), quick=False)  # alike at any size
     except ImageError as error:
         return error
     return pixels.reshape(_SIDE, 2, _SIDE, 2, 3).mean((1, 3)).round().astype(np.uint8).ravel()

@@ -150,8 +150,8 @@ def upright_boxes(boxes: np.ndarray, path: PathLike) -> np.ndarray:
     return boxes
 
 # %% ../nbs/03_images.ipynb #7e6695db
-def load_squished(source: ImageLike, size_wh: Size) -> tuple[np.ndarray, Size]:
-    """The image as (height, width, 3) bytes at `size_wh`, and the size that it had."""
+def load_squished(source: ImageLike, size_wh: Size, quick: bool = True) -> tuple[np.ndarray, Size]:
+    """The image as (height, width, 3) bytes at `size_wh`, and the size that it had. `quick` allows that shrinking."""
     with _opened(source) as image:
         original, scale = _upright_size(image), 1.0
         if image is not source and image.format in ("JPEG", "MPO"):
@@ -160,6 +160,5 @@ def load_squished(source: ImageLike, size_wh: Size) -> tuple[np.ndarray, Size]:
             drafted = image.draft(None, size_wh[::-1] if _turn(image)[0] else size_wh)
             scale = drafted[1][2] / width if drafted else 1.0
         extent = (0, 0, original[0] * scale, original[1] * scale)
-        return np.asarray(
-            _upright_rgb(image).resize(size_wh, Image.Resampling.BILINEAR, extent, reducing_gap=1)
-        ), original
+        small = _upright_rgb(image).resize(size_wh, Image.Resampling.BILINEAR, extent, 1 if quick else None)
+        return np.asarray(small), original

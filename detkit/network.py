@@ -94,9 +94,10 @@ class Network(nn.Module):
         """`features` of a backbone that does not train, in the way that is quickest for many images."""
         if self.device.type != "cpu":
             return self.features(images, rough)
-        return [
-            torch.cat(maps) for maps in zip(*on_each_core(lambda image: self.features(image, rough), images.split(1)))
-        ]
+        # Some of timm's models collect their maps by hooks, in one place that threads would mix up.
+        hooked = any(layer._forward_hooks or layer._forward_pre_hooks for layer in self.body.modules())
+        each = (map if hooked else on_each_core)(lambda image: self.features(image, rough), images.split(1))
+        return [torch.cat(maps) for maps in zip(*each)]
 
     def forward(self, images: Tensor, *maps: Tensor) -> Any:
         return self._run(self.head, images, list(maps) or self.features(images))

@@ -14,9 +14,11 @@ from detkit.assign import assign_by_overlap, assign_soft_labels, one_to_one
 from detkit.augment import change_images, change_targets, random_changes
 from detkit.backbones import Backbone
 from detkit.box_ops import IGNORED, OBJECT, box_giou, box_iou, detections, from_centres, suppress
+from detkit.card import Architecture, Card, Preprocessing
 from detkit.dense_head import DenseHead, sample_edges
 from detkit.heads import ClassicHead, LargestHead
 from detkit.losses import AnchorLoss, DenseLoss, LargestObjectLoss
+from detkit.network import Network
 
 SEEDS = st.integers(0, 10**6)
 
@@ -182,6 +184,26 @@ def test_a_thin_head_drops_a_neighbours_copy_but_not_a_neighbouring_object(dense
     assert torch.allclose(rows[:, :4], raw.boxes[0, [9, 11]]) and torch.allclose(
         rows[:, 4], torch.tensor([2.0, 0]).sigmoid()
     )
+
+
+@pytest.mark.parametrize("name", [TINY, "legacy_xception"])  # the second collects its maps by hooks
+def test_features_computed_in_threads_belong_to_their_images(name):
+    card = Card("detect", ["a"], Architecture("ssmd", "anchor", name, (16, 32), {}), Preprocessing(64, 64), 0.5)
+    network, threads = Network(card, frozen=True), torch.get_num_threads()
+    images = torch.randint(255, (12, 64, 64, 3), generator=torch.manual_seed(0), dtype=torch.uint8)
+    for got, wanted in zip(network.frozen_features(images), network.features(images), strict=True):
+        assert (got - wanted).norm() < 0.02 * wanted.norm()
+    assert torch.get_num_threads() == threads
+
+
+def test_ssmd_averages_a_cluster_of_boxes():
+    head = AnchorHead(Backbone(TINY, (416, 416), (16, 32), pretrained=False), (416, 416), 1, vote=True)
+    raw, pair = head.encode(head.default_boxes)[None], [676 + 3 * 84, 676 + 3 * 85]  # one anchor in neighbouring cells
+    raw = torch.cat([raw, torch.full((1, 1330, 2), -9.0)], 2)
+    raw[0, pair, 4] = 3
+    rows = head.decode(raw)[0]
+    assert torch.allclose(rows[rows[:, 4] > 0, :4], head.default_boxes[pair].mean(0, keepdim=True), atol=0.01)
+    assert (rows[:, 4] > 0).sum() == 1
 
 
 def test_sampling_never_reads_a_neighbouring_image():
