@@ -62,6 +62,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                               'detkit.boxes.to_xywh': ('boxes.html#to_xywh', 'detkit/boxes.py')},
             'detkit.budget': { 'detkit.budget.Plan': ('budget.html#plan', 'detkit/budget.py'),
                                'detkit.budget.Plan.apply': ('budget.html#plan.apply', 'detkit/budget.py'),
+                               'detkit.budget._growth': ('budget.html#_growth', 'detkit/budget.py'),
                                'detkit.budget._seconds_an_image': ('budget.html#_seconds_an_image', 'detkit/budget.py'),
                                'detkit.budget.plan_for': ('budget.html#plan_for', 'detkit/budget.py'),
                                'detkit.budget.time_slices': ('budget.html#time_slices', 'detkit/budget.py')},

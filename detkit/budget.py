@@ -18,7 +18,6 @@ from .loaders import Task
 
 # %% ../nbs/59_budget.ipynb #2044a48b
 FEATURE_SHARE = 0.6  # the head then gets about 12 passes over the images, and gains little from more
-_GROWTH = 2.6  # a transformer's time grows as about this power of the side
 _SMALLEST_SIDE = 196
 
 
@@ -38,6 +37,11 @@ class Plan:
 def time_slices(minutes: float) -> int:
     """How many epochs a timed run has."""
     return min(10, max(2, round(2 * minutes)))
+
+
+def _growth(zoom: float) -> float:
+    """The power of the side that a transformer's time follows. Attention counts only in large inputs."""
+    return 2.6 if zoom > 1 else 1.9
 
 
 @torch.no_grad()
@@ -61,7 +65,7 @@ def plan_for(learn: BoxLearner, seconds: float, views: int | None, may_resize: b
     task, recipe = learn.dls.task, learn.recipe
     train, valid = (
         len(task.train),
-        min(len(task.valid), max(50, round(0.1 * len(task.train)), min(500, round(seconds / 5)))),
+        min(len(task.valid), max(50, round(min(0.1 * len(task.train), seconds / 2)), min(500, round(seconds / 5)))),
     )
     each = _seconds_an_image(learn, rough=True)
     forward_passes = max(0, seconds) * process_count() / each
@@ -84,9 +88,10 @@ def plan_for(learn: BoxLearner, seconds: float, views: int | None, may_resize: b
         spare = affordable / (train * (views or 1) + validating)
         spare /= 2 if spare >= 2 and views is None else 1  # a second view comes before a larger input
         zoom = float(
-            np.clip(spare ** (1 / _GROWTH), min(1, _SMALLEST_SIDE / longest), np.clip(native / longest, 1, 1.4))
+            np.clip(spare ** (1 / _growth(spare)), min(1, _SMALLEST_SIDE / longest), np.clip(native / longest, 1, 1.4))
         )
-    views = views or int(np.clip((affordable / zoom**_GROWTH - validating) // train, 1, 4))
-    share = min(1, 1.1 * affordable / zoom**_GROWTH / (train * views + validating))
+    affordable /= zoom ** _growth(zoom)
+    views = views or int(np.clip((affordable - validating) // train, 1, 4))
+    share = min(1, 1.1 * affordable / (train * views + validating))
     kept = (min(count, max(fewest, round(count * share))) for count in (train, valid))
     return Plan(next(kept), next(kept), task.size if zoom == 1 else round(longest * zoom), views)
