@@ -1,6 +1,6 @@
 """The classic largest-object recipe in plain fastai and in detkit, side by side.
 
-Each runs its frozen epoch and `--epochs` more. The time for 20 is projected from those, unless 20 are asked for.
+Each runs its frozen epoch and `--epochs` more. The time for 20 on all the images is projected, unless that was run.
 """
 
 import argparse
@@ -63,17 +63,18 @@ def plain_learner(data: Dataset) -> fastai.Learner:
     )
 
 
-def report(name: str, learn: Any, epochs: int) -> None:
-    ends = [time.monotonic()]
+def report(name: str, learn: Any, epochs: int, share: float) -> None:
+    """`share` is the part of the dataset that `learn` has."""
+    ends = [time.monotonic() / share]
 
     class Clock(Callback):
         def after_epoch(self) -> None:
-            ends.append(time.monotonic())
+            ends.append(time.monotonic() / share)
 
     with learn.no_bar(), learn.no_logging():
         learn.fine_tune(epochs, base_lr=0.01, cbs=Clock())
     row, each = dict(zip(learn.recorder.metric_names[1:], learn.recorder.values[-1])), (ends[-1] - ends[1]) / epochs
-    total = f"{(ends[1] - ends[0] + 20 * each) / 60:.1f} min for 1 + 20" + " (projected)" * (epochs != 20)
+    total = f"{(ends[1] - ends[0] + 20 * each) / 60:.1f} min for 1 + 20" + " (projected)" * ((epochs, share) != (20, 1))
     print(
         f"{name}: {each:.1f} s an epoch, {total}; accuracy {100 * row['accuracy']:.1f}, L1 {row['l1']:.1f}", flush=True
     )
@@ -86,8 +87,10 @@ if __name__ == "__main__":
     parser.add_argument("--plain-epochs", type=int, default=1)
     parser.add_argument("--images", type=int, default=10**9, help="use only this many of each split")
     args = parser.parse_args()
-    data = read_dataset(args.data).sample(train=args.images, valid=args.images)
+    whole = read_dataset(args.data)
+    data = whole.sample(train=args.images, valid=args.images)
+    share = len(data.train) / len(whole.train)
     torch.manual_seed(0)
-    report("plain fastai", plain_learner(data), args.plain_epochs)
+    report("plain fastai", plain_learner(data), args.plain_epochs, share)
     with cold_start():
-        report("detkit classic", largest_object_learner(largest_object_dls(data), "classic"), args.epochs)
+        report("detkit classic", largest_object_learner(largest_object_dls(data), "classic"), args.epochs, share)

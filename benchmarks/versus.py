@@ -95,13 +95,17 @@ class Contest:
         width, height = Detector.load(files["onnx"]).card.preprocessing.size_wh
         theirs = arena.ask_peer("export", arena.coco_weights("yolo26n.pt") or "yolo26n.yaml", [height, width])
         for kind, file in files.items():
-            detector = Detector.load(file)
-            row = {"ms": latency(arena.jpegs, detector.predict)}
+            detector, given = Detector.load(file), (theirs[kind], arena.jpegs, [height, width])
+            # A shared machine's speed drifts, so the two take turns.
+            rounds = [(latency(arena.jpegs, detector.predict), arena.ask_peer("latency", *given)) for _ in range(5)]
+            ours_ms, theirs_ms = zip(*rounds)
+            row = {"ms": statistics.median(ours_ms), "rounds": ours_ms}
             row["python_per_second"] = rate(detector.stream(arena.jpegs))
             command = measure(*DETKIT, "predict", file, arena.jpegs, "--json")
             self.record(f"fast, {kind}", row | {"command_per_second": JPEGS / command.seconds})
-            given, batch = (theirs[kind], arena.jpegs, [height, width]), 4 if kind == "torch" else 1
-            row = {"ms": arena.ask_peer("latency", *given), "python_per_second": arena.ask_peer("rate", *given, batch)}
+            batch = 4 if kind == "torch" else 1
+            row = {"ms": statistics.median(theirs_ms), "rounds": theirs_ms}
+            row["python_per_second"] = arena.ask_peer("rate", *given, batch)
             words = f"detect predict model={given[0]} source={given[1]} imgsz={height},{width} batch={batch} save=False"
             command = arena.run_peer("command", words)
             self.record(f"YOLO26n, {kind}", row | {"command_per_second": JPEGS / command.seconds})
