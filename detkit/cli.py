@@ -5,8 +5,10 @@
 # %% auto #0
 __all__ = ['make_parser', 'main']
 
-# %% ../nbs/62_cli.ipynb #b74a4427
+# %% ../nbs/62_cli.ipynb #669da3a8
 import argparse
+import atexit
+import gc
 import io
 import json
 import os
@@ -20,7 +22,7 @@ import detkit
 if TYPE_CHECKING:
     from detkit.samples import Dataset
 
-# %% ../nbs/62_cli.ipynb #5056cb99
+# %% ../nbs/62_cli.ipynb #177ca773
 def _read(args: argparse.Namespace, **options: Any) -> "Dataset":
     from detkit.dataset import read_dataset
 
@@ -147,7 +149,7 @@ def _cache(args: argparse.Namespace) -> None:
         clear_cache()
     print(cache_folder(), *(f"  {name:10}{size / 1e9:8.2f} GB" for name, size in cache_usage().items()), sep="\n")
 
-# %% ../nbs/62_cli.ipynb #9b159f27
+# %% ../nbs/62_cli.ipynb #fac1fcb4
 def _scale(text: str) -> float | str:
     return text if text == "auto" else float(text)
 
@@ -270,6 +272,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = make_parser().parse_args(argv, argparse.Namespace(started=time.monotonic()))
     from detkit.messages import DetkitError, printable
 
+    # Searching torch's many objects for garbage would cost over a second, while it is imported and on exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a class name need not fit the terminal's code page
     try:

@@ -24,9 +24,10 @@ def sample_edges(edges: Tensor, image: Tensor, x: Tensor, y: Tensor) -> Tensor:
     Gives (P, 4, C, S). The images count as one tall one, so that each can have any number of boxes.
     """
     count, height, width = edges.shape[2:]
-    y = y.clamp(0.5, height - 0.5) + image[:, None, None] * height
+    # Clamping does the work of "border" padding, which ONNX Runtime is several times slower at.
+    x, y = x.clamp(0.5, width - 0.5), y.clamp(0.5, height - 0.5) + image[:, None, None] * height
     grid = torch.stack([x / width, y / (count * height)], -1).transpose(0, 1) * 2 - 1
-    return F.grid_sample(edges.flatten(2, 3), grid, padding_mode="border", align_corners=False).permute(2, 0, 1, 3)
+    return F.grid_sample(edges.flatten(2, 3), grid, align_corners=False).permute(2, 0, 1, 3)
 
 
 class EdgeRefiner(nn.Module):
@@ -144,8 +145,8 @@ class DenseHead(Head):
         if not self.thin:
             return candidates(scores)
         best = scores.amax(2)
-        same = box_iou(raw.boxes[:, None], raw.boxes[:, self.neighbours]) > 0.6
-        beaten = (same * best[:, self.neighbours]).amax(1) > best
+        boxes, rivals = (x.index_select(1, self.neighbours.flatten()).unflatten(1, (9, -1)) for x in (raw.boxes, best))
+        beaten = ((box_iou(raw.boxes[:, None], boxes) > 0.6) * rivals).amax(1) > best
         return candidates(scores * ~beaten[..., None], 2 * SCORE_FLOOR)
 
     def decode(self, raw: DenseOutput) -> Tensor:

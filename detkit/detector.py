@@ -20,7 +20,7 @@ from PIL import Image
 
 from .boxes import Objects, Size, area, clip, squish
 from .card import Card
-from .files import PathLike, batches_of, in_threads, staged, unused
+from .files import PathLike, batches_of, core_count, in_threads, staged, unused
 from .formats.folder import walk
 from .images import IMAGE_SUFFIXES, ImageLike, load_image, load_squished
 from .messages import DetkitError, counted, printable
@@ -117,8 +117,8 @@ class Detector:
 
     def __init__(self, card: Card, run: Callable[[np.ndarray], np.ndarray], network: Network | None = None) -> None:
         self.card, self.run, self._network = card, run, network
-        # On a CPU, larger batches only spill out of the processor's cache.
-        self.batch_size = 16 if network is not None and network.device.type != "cpu" else 4
+        # On a CPU, more than four images a core only spill out of the processor's cache.
+        self.batch_size = 16 if network is not None and network.device.type != "cpu" else 4 * min(8, core_count())
 
     @classmethod
     def load(cls, source: PathLike) -> "Detector":

@@ -114,18 +114,21 @@ def _upright_rgb(image: Image.Image) -> Image.Image:
         image = Image.fromarray(_eight_bit(np.asarray(image), sixteen_bit=image.mode != "F"))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    image = image.convert("RGB")
+    if image.mode != "RGB":
+        image = image.convert("RGB")
     for wanted, step in zip(turn, _STEPS):
         if wanted:
             image = image.transpose(step)
-    image.info = {}  # or the rotation would be applied again, and a drawn copy would carry the GPS position
     return image
 
 # %% ../nbs/03_images.ipynb #4a334bac
 def load_image(source: ImageLike) -> Image.Image:
     """Upright RGB from a path, a PIL image or an array of height × width (× channels)."""
-    with _opened(source) as image:
-        return _upright_rgb(image)
+    with _opened(source) as opened:
+        image = _upright_rgb(opened)
+        image = image.copy() if image is opened else image
+    image.info = {}  # or the rotation would be applied again, and a drawn copy would carry the GPS position
+    return image
 
 
 def image_size(source: ImageLike) -> Size:

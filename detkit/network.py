@@ -7,28 +7,30 @@ __all__ = ['FAMILIES', 'CARD_FILE', 'WEIGHTS_FILE', 'Network', 'checksum', 'save
 
 # %% ../nbs/30_network.ipynb #76413327
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import safetensors
 import safetensors.torch
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from .anchor_head import AnchorHead
 from .backbones import Backbone
 from .card import Architecture, Card, Preprocessing, parse_card
 from .dense_head import DenseHead
-from .devices import on_each_core, reuse_freed_memory, uses_bf16
+from .devices import on_each_core, uses_bf16
 from .files import write_file
 from .formats.text import read_text
 from .heads import ClassicHead, Head, PooledHead
 from .hub import HUB_PREFIX, HubHead, HubLoss, read_hub_model
 from .int8 import Int8Linear, uses_int8
 from .losses import AnchorLoss, CompoundLoss, DenseLoss, LargestObjectLoss
+from .memory import reuse_freed_memory
 from .messages import DetkitError
 
 # %% ../nbs/30_network.ipynb #cc4bbe1a
@@ -40,6 +42,9 @@ FAMILIES: dict[str, tuple[Callable[..., Head], Callable[..., CompoundLoss]]] = {
     "dense": (DenseHead, DenseLoss),
     "hub": (HubHead, HubLoss),
 }
+
+
+_Result = TypeVar("_Result")
 
 
 class _NoBackbone(nn.Module):
@@ -89,14 +94,20 @@ class Network(nn.Module):
         with self._int8 if rough and self.precision(rough) == "int8" else nullcontext():
             return [each.float() for each in self._run(self.body, images)]
 
+    def _shared_out(self, function: Callable[[Tensor], _Result], pieces: Sequence[Tensor]) -> list[_Result]:
+        """`function` of each piece. Cores that take a piece each are quicker than cores that share every layer."""
+        # Hub detectors and some of timm's models collect their maps by hooks, in one place that threads would mix up.
+        hooked = isinstance(self.head, HubHead) or any(
+            layer._forward_hooks or layer._forward_pre_hooks for layer in self.modules()
+        )
+        return list((map if hooked or len(pieces) == 1 else on_each_core)(function, pieces))
+
     @torch.no_grad()
     def frozen_features(self, images: Tensor, rough: bool = False) -> list[Tensor]:
         """`features` of a backbone that does not train, in the way that is quickest for many images."""
         if self.device.type != "cpu":
             return self.features(images, rough)
-        # Some of timm's models collect their maps by hooks, in one place that threads would mix up.
-        hooked = any(layer._forward_hooks or layer._forward_pre_hooks for layer in self.body.modules())
-        each = (map if hooked else on_each_core)(lambda image: self.features(image, rough), images.split(1))
+        each = self._shared_out(lambda image: self.features(image, rough), images.split(1))
         return [torch.cat(maps) for maps in zip(*each)]
 
     def forward(self, images: Tensor, *maps: Tensor) -> Any:
@@ -105,7 +116,12 @@ class Network(nn.Module):
     @torch.no_grad()
     def detect(self, images: np.ndarray) -> np.ndarray:
         """(B, K, 6) detections for (B, H, W, 3) bytes."""
-        return self.head.decode(self(torch.from_numpy(images).to(self.device))).cpu().numpy()
+        batch = torch.from_numpy(images).to(self.device)
+        cores = torch.get_num_threads() if self.device.type == "cpu" else 1
+        each = self._shared_out(
+            lambda piece: self.head.decode(self(piece)), batch.tensor_split(cores if len(batch) >= cores else 1)
+        )
+        return pad_sequence([rows for piece in each for rows in piece], batch_first=True).cpu().numpy()
 
     def make_loss(self, **options: Any) -> CompoundLoss:
         """The loss that goes with this head."""

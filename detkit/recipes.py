@@ -60,7 +60,7 @@ RECIPES = {
         ),
         "fast": Recipe(
             "dense",
-            "mobilenetv4_conv_small.e2400_r224_in1k",
+            "mobilenetv3_small_100.lamb_in1k",
             (8, 16, 32),
             False,
             6e-3,

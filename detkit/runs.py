@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RECORD_FILE', 'CHECKPOINT_FILE', 'CHECKPOINT_VERSION', 'Run', 'Checkpoints', 'Console']
 
-# %% ../nbs/58_runs.ipynb #b4e4a291
+# %% ../nbs/58_runs.ipynb #25262688
 import csv
 import io
 import json
@@ -32,9 +32,9 @@ from .network import CARD_FILE, save_network
 from .plots import curves, image_bytes
 from .scoreboard import SCORES
 
-# %% ../nbs/58_runs.ipynb #493636fa
+# %% ../nbs/58_runs.ipynb #97a93071
 RECORD_FILE, CHECKPOINT_FILE = "run.json", "checkpoint.pt"
-CHECKPOINT_VERSION = 2
+CHECKPOINT_VERSION = 3
 
 
 class Run:
@@ -115,7 +115,7 @@ class Run:
                 raise DetkitError(f"{path} was written by a newer detkit. Upgrade detkit to resume")
         return gather(state)[0]
 
-# %% ../nbs/58_runs.ipynb #954a3c40
+# %% ../nbs/58_runs.ipynb #2e6d8449
 class Checkpoints(Callback):
     """After each epoch, saves the model if it is the best, the table, and the state to resume from."""
 
@@ -207,7 +207,7 @@ class Checkpoints(Callback):
         learn.loss_func.restore(state["loss"])
         self.recorder.smooth_loss.val, self.recorder.smooth_loss.count = state["smooth_loss"]
 
-# %% ../nbs/58_runs.ipynb #43f76ff6
+# %% ../nbs/58_runs.ipynb #38c21d65
 class Console(Callback):
     """One progress bar for a whole fit, and the table, on standard error."""
 

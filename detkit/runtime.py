@@ -17,6 +17,7 @@ import numpy as np
 
 from .card import parse_card
 from .files import PathLike, core_count, in_threads
+from .memory import reuse_freed_memory
 from .messages import DetkitError, require
 
 # %% ../nbs/40_runtime.ipynb #8b009f3c
@@ -27,6 +28,7 @@ class OnnxModel:
         self._runtime = require("onnxruntime", "onnx")
         if not os.path.isfile(path):
             raise DetkitError(f"{path}: no such file")
+        reuse_freed_memory()
         self._content = Path(path).read_bytes()
         try:
             self._session = self._open(core_count())

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Options', 'train_model']
 
-# %% ../nbs/60_training.ipynb #6938286a
+# %% ../nbs/60_training.ipynb #0a7525a5
 import hashlib
 import os
 import time
@@ -29,7 +29,7 @@ from .runs import CHECKPOINT_FILE, Checkpoints, Console, Run
 from .samples import Dataset, Split
 from .teaching import with_teaching
 
-# %% ../nbs/60_training.ipynb #cf108cac
+# %% ../nbs/60_training.ipynb #0db3ffa8
 @dataclass(frozen=True)
 class Options:
     """All that decides which model a run makes. None leaves a choice to detkit."""
@@ -102,12 +102,21 @@ def _fingerprint(name: str, split: Split) -> dict[str, Any]:
     }
 
 
-def _learner(task: Task, options: Options, plan: Plan) -> BoxLearner:
+def _backbone(options: Options, run: Run) -> str | None:
+    """The user's or the recipe's. A resumed run keeps its own, whatever the recipe has since become."""
+    if run.record:
+        unrecorded = {"fast": "mobilenetv4_conv_small.e2400_r224_in1k"}.get(
+            options.model
+        )  # checkpoint versions 1 and 2
+        return run.record.get("backbone", options.backbone or unrecorded)
+    recipe = RECIPES[options.task].get(options.model)
+    return options.backbone or (recipe.backbone if recipe else None)
+
+
+def _learner(task: Task, options: Options, plan: Plan, backbone: str | None) -> BoxLearner:
     extras: dict[str, Any] = {"lr": options.lr} if options.lr else {}
     loss = {} if options.scale is None else {"scale": options.scale}
-    learn = make_learner(
-        plan.apply(task), options.model, options.backbone, True, options.anchors, plan.views, loss, **extras
-    )
+    learn = make_learner(plan.apply(task), options.model, backbone, True, options.anchors, plan.views, loss, **extras)
     learn.remove_cb(ProgressCallback)
     learn.logger = lambda row: None
     return learn
@@ -117,12 +126,12 @@ def _planned_learner(task: Task, options: Options, run: Run, end: float | None) 
     plan = (
         Plan(**run.record["plan"]) if run.record else Plan(len(task.train), len(task.valid), task.size, options.views)
     )
-    learn = _learner(task, options, plan)
+    learn = _learner(task, options, plan, _backbone(options, run))
     if end is not None and not run.record:
         plan = plan_for(
             learn, min(gather(end - time.monotonic())), options.views, may_resize=options.model in RECIPES[task.name]
         )
-        learn = _learner(task, options, plan)
+        learn = _learner(task, options, plan, _backbone(options, run))
     for name, kept, count in (("training", plan.train, len(task.train)), ("validating", plan.valid, len(task.valid))):
         if kept < count:
             note(f"To fit the time, {name} on {kept:,} of {counted(count, 'image')}.")
@@ -185,7 +194,13 @@ def train_model(
             note(f"The run in {run.folder} has already finished.")
         else:
             learn, plan = _planned_learner(task, options, run, end)
-            run.note_down(options=settings, data=facts, plan=asdict(plan), device=task.device.type)
+            run.note_down(
+                options=settings,
+                data=facts,
+                plan=asdict(plan),
+                backbone=_backbone(options, run),
+                device=task.device.type,
+            )
             run.note_down(result=_fit(learn, options, run, end, cbs))
         if is_first_process():
             (run.folder / CHECKPOINT_FILE).unlink(missing_ok=True)

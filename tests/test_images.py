@@ -32,6 +32,16 @@ def test_exif_rotation_is_applied_once(orientation, suffix):
     assert size == wanted.size and np.abs(small - np.asarray(wanted.resize((20, 16), 2), int)).mean() < 3
 
 
+@pytest.mark.parametrize("size_wh", [(20, 16), (8, 8)])
+def test_a_callers_image_is_left_alone(size_wh):
+    mine = Image.new("RGB", (20, 16), "red")
+    mine.info["comment"] = "mine"
+    loaded = load_image(mine)
+    loaded.paste("blue", (0, 0, 20, 16))
+    assert (load_squished(mine, size_wh)[0] == (255, 0, 0)).all()
+    assert mine.info == {"comment": "mine"} and not loaded.info
+
+
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_raw_boxes_follow_their_pixels(orientation):
     image, exif = Image.new("L", (200, 100)), Image.Exif()

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from helpers import make, picture
 from hypothesis import given
 from hypothesis import strategies as st
@@ -20,6 +21,22 @@ from detkit.boxes import area, clip, iou
 from detkit.tiles import merge_tiles, windows
 from detkit.video import Frame, read_frames, video_writer
 from detkit.viz import class_colour
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3, 9])
+def test_a_batch_shared_among_cores_gives_each_image_its_own_detections(model, data, threads):
+    detector, before = Detector.load(model), torch.get_num_threads()
+    images = [picture(0), *(sample.load() for sample in data.train)][:7]
+    torch.set_num_threads(threads)
+    try:
+        together = detector.predict(images, threshold=0.05)
+        assert torch.get_num_threads() == threads
+    finally:
+        torch.set_num_threads(before)
+    assert len({len(found) for found in together}) > 1
+    for found, image in zip(together, images, strict=True):
+        alone = detector.predict(image, threshold=0.05)
+        assert found.labels == alone.labels and np.allclose(found.boxes, alone.boxes, atol=1)
 
 
 def test_a_model_of_format_version_1_gives_its_recorded_detections(model):

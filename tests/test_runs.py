@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,7 @@ from filelock import FileLock
 from helpers import CAT, coco, make, snapshot
 
 from detkit.all import Detector, DetkitError, evaluate, train_model
+from detkit.recipes import RECIPES
 
 QUICK = {"model": "fast", "size": 64, "epochs": 3, "bs": 4}
 ARGUMENTS = [f"--{name}={value}" for name, value in QUICK.items()]
@@ -126,6 +128,23 @@ def test_a_checkpoint_of_version_1_resumes_whole(model, monkeypatch):
 
     train_model("data", "m", True, cbs=[Look()], model="fast", backbone="test_efficientnet", size=64, epochs=3)
     assert len(seen) > 50 and all(seen.values()) and len(Path("m/history.csv").read_text().splitlines()) == 4
+
+
+@pytest.mark.parametrize("recorded", [True, False])
+def test_a_resumed_run_keeps_its_backbone_when_the_recipe_changes(recorded, data, monkeypatch):
+    backbone, create = "test_efficientnet" if recorded else "mobilenetv4_conv_small.e2400_r224_in1k", timm.create_model
+    monkeypatch.setattr(timm, "create_model", lambda name, pretrained=False, **options: create(name, False, **options))
+    with monkeypatch.context() as earlier:
+        earlier.setitem(RECIPES["detect"], "fast", replace(RECIPES["detect"]["fast"], backbone=backbone))
+        train_model(data, "whole", **QUICK)
+        interrupted(data, "m", 3, **QUICK)
+    if not recorded:  # as 0.1.0 and 0.2.0 wrote it
+        record = json.loads(Path("m/run.json").read_text())
+        del record["backbone"]
+        Path("m/run.json").write_text(json.dumps(record))
+    interrupted(data, "m", 3, **QUICK)
+    train_model(data, "m", resume=True, **QUICK)
+    assert outcome("m") == outcome("whole") and backbone in outcome("m")[1]
 
 
 def test_resuming_something_else_names_the_difference(scenes, refused):
