@@ -12,9 +12,9 @@ JPEGS = 1000  # in the folder that both predict on
 
 
 def latency(folder: str | Path, predict: Callable[[np.ndarray], object]) -> float:
-    """The median milliseconds from a decoded image to its boxes, over 100 images or five seconds."""
+    """The median milliseconds from a decoded image to its boxes, over 400 images or five seconds."""
     times: list[float] = []
-    for path in sorted(Path(folder).iterdir())[:100]:
+    for path in sorted(Path(folder).iterdir())[:400]:
         pixels, start = np.array(Image.open(path)), time.perf_counter()
         predict(pixels)
         times.append(time.perf_counter() - start)
