@@ -105,9 +105,8 @@ def _fingerprint(name: str, split: Split) -> dict[str, Any]:
 def _backbone(options: Options, run: Run) -> str | None:
     """The user's or the recipe's. A resumed run keeps its own, whatever the recipe has since become."""
     if run.record:
-        unrecorded = {"fast": "mobilenetv4_conv_small.e2400_r224_in1k"}.get(
-            options.model
-        )  # checkpoint versions 1 and 2
+        # Runs with checkpoints of versions 1 and 2 did not record it.
+        unrecorded = "mobilenetv4_conv_small.e2400_r224_in1k" if options.model == "fast" else None
         return run.record.get("backbone", options.backbone or unrecorded)
     recipe = RECIPES[options.task].get(options.model)
     return options.backbone or (recipe.backbone if recipe else None)
