@@ -96,11 +96,13 @@ class Network(nn.Module):
 
     def _shared_out(self, function: Callable[[Tensor], _Result], pieces: Sequence[Tensor]) -> list[_Result]:
         """`function` of each piece. Cores that take a piece each are quicker than cores that share every layer."""
+        if len(pieces) == 1:
+            return [function(pieces[0])]
         # Hub detectors and some of timm's models collect their maps by hooks, in one place that threads would mix up.
         hooked = isinstance(self.head, HubHead) or any(
             layer._forward_hooks or layer._forward_pre_hooks for layer in self.modules()
         )
-        return list((map if hooked or len(pieces) == 1 else on_each_core)(function, pieces))
+        return list((map if hooked else on_each_core)(function, pieces))
 
     @torch.no_grad()
     def frozen_features(self, images: Tensor, rough: bool = False) -> list[Tensor]:

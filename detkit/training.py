@@ -125,12 +125,13 @@ def _planned_learner(task: Task, options: Options, run: Run, end: float | None) 
     plan = (
         Plan(**run.record["plan"]) if run.record else Plan(len(task.train), len(task.valid), task.size, options.views)
     )
-    learn = _learner(task, options, plan, _backbone(options, run))
+    backbone = _backbone(options, run)
+    learn = _learner(task, options, plan, backbone)
     if end is not None and not run.record:
         plan = plan_for(
             learn, min(gather(end - time.monotonic())), options.views, may_resize=options.model in RECIPES[task.name]
         )
-        learn = _learner(task, options, plan, _backbone(options, run))
+        learn = _learner(task, options, plan, backbone)
     for name, kept, count in (("training", plan.train, len(task.train)), ("validating", plan.valid, len(task.valid))):
         if kept < count:
             note(f"To fit the time, {name} on {kept:,} of {counted(count, 'image')}.")
