@@ -18,10 +18,10 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from timing import JPEGS
 
-from detkit.convert import write_dataset
+from detkit.data.images import load_image
+from detkit.data.samples import Dataset
 from detkit.dataset import read_dataset
-from detkit.images import load_image
-from detkit.samples import Dataset
+from detkit.formats.convert import write_dataset
 
 HERE = Path(__file__).resolve().parent
 ENVIRONMENT = HERE / ".peer"

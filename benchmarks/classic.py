@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from detkit.all import largest_object_dls, largest_object_learner, largest_objects, read_dataset
 from detkit.boxes import squish
-from detkit.samples import Dataset
+from detkit.data.samples import Dataset
 
 
 def plain_learner(data: Dataset) -> fastai.Learner:

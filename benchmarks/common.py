@@ -12,8 +12,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from detkit.convert import write_dataset
-from detkit.samples import Dataset, Split
+from detkit.data.samples import Dataset, Split
+from detkit.formats.convert import write_dataset
 
 DETKIT = [sys.executable, "-m", "detkit"]
 

@@ -7,7 +7,7 @@ import time
 
 from common import DETKIT, cold_start, measure
 
-from detkit.scenes import make_scenes
+from detkit.data.scenes import make_scenes
 
 rng = random.Random(0)
 with cold_start() as scratch:

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from detkit._support.files import staged, unused
 from detkit.dataset import read_dataset
-from detkit.files import staged, unused
 
 COLOURS = {"smoke": ((70, 70, 75), (225, 225, 230)), "flames": ((200, 45, 10), (255, 225, 90))}  # darkest, lightest
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from common import cold_start, percents, train_and_score
 
-from detkit.convert import write_dataset
 from detkit.dataset import read_dataset
+from detkit.formats.convert import write_dataset
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data")

@@ -4,7 +4,7 @@ import sys
 
 from common import cold_start, percents, train_and_score
 
-from detkit.scenes import make_scenes
+from detkit.data.scenes import make_scenes
 
 with cold_start() as scratch:
     data = make_scenes(4, 2, scratch / "data", size_wh=(4000, 3000), things=(150, 200), sides=(30, 90))

@@ -35,5 +35,17 @@ website:
           - manual/benchmarks.qmd
       - section: API
         contents: "/[0-9]*.ipynb"
-      - section: API of the formats
+      - section: detkit.data
+        contents: data/*
+      - section: detkit.formats
         contents: formats/*
+      - section: detkit.models
+        contents: models/*
+      - section: detkit.inference
+        contents: inference/*
+      - section: detkit.analysis
+        contents: analysis/*
+      - section: detkit.training
+        contents: training/*
+      - section: detkit._support
+        contents: support/*

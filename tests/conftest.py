@@ -7,8 +7,8 @@ import pytest
 from hypothesis import settings
 
 from detkit.cli import main
+from detkit.data.scenes import make_scenes
 from detkit.dataset import read_dataset
-from detkit.scenes import make_scenes
 
 _cache = tempfile.TemporaryDirectory(prefix="detkit-tests-")
 os.environ["DETKIT_CACHE"] = _cache.name

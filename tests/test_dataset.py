@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from PIL import Image
 from pycocotools.coco import COCO
 
-from detkit.checks import check_dataset
-from detkit.convert import write_dataset
+from detkit.data.checks import check_dataset
 from detkit.dataset import largest_objects, read_dataset
+from detkit.formats.convert import write_dataset
 
 
 @pytest.mark.parametrize("seed", range(8))

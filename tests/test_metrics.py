@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from detkit.analysis.evaluation import score_file
 from detkit.boxes import DIFFICULT, Objects
+from detkit.data.samples import ImageRecord, Sample, Split
 from detkit.dataset import read_dataset
-from detkit.evaluation import score_file
 from detkit.metrics import best_threshold, rank, score_detections
-from detkit.samples import ImageRecord, Sample, Split
 
 FIGURES = [
     "ap",

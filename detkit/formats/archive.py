@@ -12,9 +12,9 @@ import zipfile
 import zlib
 from pathlib import Path
 
-from ..files import build_once, cache_section, file_digest
+from .._support.files import build_once, cache_section, file_digest
+from .._support.messages import DetkitError, progress
 from .folder import MAX_FOLDER_DEPTH, is_litter
-from ..messages import DetkitError, progress
 
 # %% ../../nbs/formats/02_archive.ipynb #01ee6c32
 MAX_UNPACKED_BYTES = 200 * 10**9

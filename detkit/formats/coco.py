@@ -18,10 +18,10 @@ import msgspec
 import numpy as np
 
 from ..boxes import CROWD, DIFFICULT, enclosing, to_xywh
+from ..data.samples import Dataset
 from .collector import Collector
 from .folder import stem
 from .text import RECORD_FAULTS, LabelFileError, is_set, read_json
-from ..samples import Dataset
 
 # %% ../../nbs/formats/10_coco.ipynb #d74b5553
 class _Image(msgspec.Struct, gc=False):

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from .._support.messages import DetkitError
 from .coco import read_coco
 from .collector import Collector
 from .createml import read_createml
@@ -23,7 +24,6 @@ from .table import NEEDS_COLUMNS, read_csv, read_jsonl, table_layout
 from .text import LabelFileError, parse_json, read_text, read_xml
 from .voc import read_voc
 from .yolo import has_yolo_rows, is_yolo_config, read_yolo
-from ..messages import DetkitError
 
 # %% ../../nbs/formats/20_detect.ipynb #fd246c19
 class Format(NamedTuple):

@@ -15,8 +15,8 @@ from functools import lru_cache
 from itertools import groupby
 from operator import attrgetter
 
-from ..images import IMAGE_SUFFIXES
-from ..messages import DetkitError
+from .._support.messages import DetkitError
+from ..data.images import IMAGE_SUFFIXES
 
 # %% ../../nbs/formats/01_folder.ipynb #0be49895
 MAX_FOLDER_DEPTH = 32

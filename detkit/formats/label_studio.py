@@ -11,9 +11,9 @@ from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from ..boxes import Size, around_ellipse, corners, enclosing
+from ..data.images import IMAGE_SUFFIXES
 from .collector import Collector
 from .text import number, read_json, record_faults
-from ..images import IMAGE_SUFFIXES
 
 # %% ../../nbs/formats/16_label_studio.ipynb #0a2b3336
 def _image_name(data: dict[str, Any]) -> str:

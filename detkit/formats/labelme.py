@@ -14,13 +14,13 @@ from typing import Any
 
 from PIL import Image
 
+from .._support.files import cache_section, write_file
+from .._support.messages import progress
 from ..boxes import around_ellipse, enclosing
-from ..files import cache_section, write_file
+from ..data.images import ImageError, image_size
 from .collector import Collector
 from .folder import stem
 from .text import LabelFileError, read_json, record_faults
-from ..images import ImageError, image_size
-from ..messages import progress
 
 # %% ../../nbs/formats/14_labelme.ipynb #67e9d10b
 def _image_path(file: dict[str, Any], path: str, into: Collector) -> str | None:

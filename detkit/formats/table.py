@@ -16,10 +16,10 @@ from typing import Any
 from unicodedata import normalize
 
 from ..boxes import CROWD, DIFFICULT
+from ..data.images import IMAGE_SUFFIXES
 from .collector import Collector
 from .folder import split_named
 from .text import LabelFileError, is_set, parse_json, read_text, record_faults
-from ..images import IMAGE_SUFFIXES
 
 # %% ../../nbs/formats/13_table.ipynb #76f36176
 # Role -> the names that its column goes by, likeliest first, in lower case and without punctuation.

@@ -17,7 +17,7 @@ import msgspec
 import yaml
 from bs4.dammit import UnicodeDammit
 
-from ..messages import DetkitError
+from .._support.messages import DetkitError
 
 # %% ../../nbs/formats/00_text.ipynb #233ebbdb
 MAX_NESTING = 100

@@ -12,13 +12,13 @@ from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
+from .._support.messages import DetkitError, progress
 from ..boxes import DIFFICULT, corners, enclosing
+from ..data.images import IMAGE_SUFFIXES
+from ..data.samples import Dataset
 from .collector import Collector
 from .folder import split_named, stem
 from .text import LabelFileError, is_set, number, read_lines, read_xml
-from ..images import IMAGE_SUFFIXES
-from ..messages import DetkitError, progress
-from ..samples import Dataset
 
 # %% ../../nbs/formats/11_voc.ipynb #e22a8d6c
 VOC_ORIGINS = {"zero": (0, 0, 0, 0), "devkit": (1, 1, 0, 0), "roboflow": (1, 1, 1, 1)}

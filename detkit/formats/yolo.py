@@ -16,12 +16,12 @@ from pathlib import Path
 import numpy as np
 import yaml
 
+from .._support.messages import DetkitError, counted, note, progress
 from ..boxes import clip, enclosing, to_xywh
+from ..data.samples import Dataset
 from .collector import Collector
 from .folder import Folder, split_named, stem
 from .text import LabelFileError, number, read_lines, read_text, read_yaml, record_faults
-from ..messages import DetkitError, counted, note, progress
-from ..samples import Dataset
 
 # %% ../../nbs/formats/12_yolo.ipynb #1d481e6f
 MAX_CLASSES = 100_000
