@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['HUB_PREFIX', 'HubOutput', 'HubHead', 'HubLoss', 'read_hub_model']
 
-# %% ../../nbs/models/12_hub.ipynb #e5412c8e
+# %% ../../nbs/models/12_hub.ipynb #59fd65e2
 import json
 import re
 from collections.abc import Iterator
@@ -22,8 +22,9 @@ from ..box_ops import OBJECT, candidates, detections, from_centres, take, to_cen
 from ..boxes import Size
 from ..heads import Head
 from ..losses import CompoundLoss
+from .spec import Architecture, Card, Preprocessing
 
-# %% ../../nbs/models/12_hub.ipynb #8ef57b9a
+# %% ../../nbs/models/12_hub.ipynb #1922811d
 HUB_PREFIX = "hf:"
 _CLASS_LAYER = re.compile(r"(class_labels_classifier|class_embed(\.\d+)?|score_head)$")
 
@@ -81,6 +82,9 @@ class HubHead(Head):
         boxes = from_centres(*take(result.pred_boxes.float(), places).split(2, 2))
         return detections(boxes * boxes.new_tensor(self.size_wh * 2), scores, classes)
 
+    def make_loss(self, **options: Any) -> CompoundLoss:
+        return HubLoss(self, **options)
+
     def class_layers(self) -> dict[str, tuple[int, int]]:
         layers = self.model.named_modules(remove_duplicate=False)
         return {
@@ -101,9 +105,9 @@ class HubLoss(CompoundLoss):
         raw.result = self.head.model(pixel_values=raw.pixels, labels=labels)
         return (raw.result.loss.expand(len(targets)),)
 
-# %% ../../nbs/models/12_hub.ipynb #a9124ac6
-def read_hub_model(name: str) -> tuple[dict[str, Tensor], list[str], dict[str, Any], int]:
-    """A hub detector's weights, its classes, the options of its `HubHead`, and the side that it was trained at."""
+# %% ../../nbs/models/12_hub.ipynb #b1fd116c
+def read_hub_model(name: str) -> tuple[Card, dict[str, Tensor]]:
+    """The card of a hub detector, and the weights of the `Network` that the card describes."""
     try:
         with _transformers() as transformers:
             model = transformers.AutoModelForObjectDetection.from_pretrained(
@@ -125,4 +129,5 @@ def read_hub_model(name: str) -> tuple[dict[str, Tensor], list[str], dict[str, A
     # COCO's unused ids all have one name.
     names = [model.config.id2label.get(i, "N/A") for i in range(max(model.config.id2label) + 1)]
     classes = [name if names.count(name) == 1 else f"{name} {i}" for i, name in enumerate(names)]
-    return model.state_dict(), classes, options, side
+    card = Card("detect", classes, Architecture("hub", "hub", "", (), options), Preprocessing(side, side), 0.5)
+    return card, model.state_dict(prefix="head.model.")

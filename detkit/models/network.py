@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FAMILIES', 'CARD_FILE', 'WEIGHTS_FILE', 'Network', 'checksum', 'save_network', 'load_network']
 
-# %% ../../nbs/models/20_network.ipynb #76413327
+# %% ../../nbs/models/20_network.ipynb #f779010e
 import zlib
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -22,25 +22,26 @@ from torch.nn.utils.rnn import pad_sequence
 from .._support.files import write_file
 from .._support.messages import DetkitError
 from ..formats.text import read_text
-from ..heads import ClassicHead, Head, PooledHead
-from ..losses import AnchorLoss, CompoundLoss, DenseLoss, LargestObjectLoss
+from ..heads import Head
+from ..losses import CompoundLoss
 from ..memory import reuse_freed_memory
 from .anchor import AnchorHead
 from .backbones import Backbone
 from .dense import DenseHead
 from .devices import on_each_core, uses_bf16
-from .hub import HUB_PREFIX, HubHead, HubLoss, read_hub_model
+from .hub import HUB_PREFIX, HubHead, read_hub_model
 from .int8 import Int8Linear, uses_int8
-from .spec import Architecture, Card, Preprocessing, parse_card
+from .largest import ClassicHead, PooledHead
+from .spec import Card, parse_card
 
-# %% ../../nbs/models/20_network.ipynb #cc4bbe1a
-# A card's name for a head -> the head and its loss.
-FAMILIES: dict[str, tuple[Callable[..., Head], Callable[..., CompoundLoss]]] = {
-    "classic": (ClassicHead, LargestObjectLoss),
-    "pooled": (PooledHead, LargestObjectLoss),
-    "anchor": (AnchorHead, AnchorLoss),
-    "dense": (DenseHead, DenseLoss),
-    "hub": (HubHead, HubLoss),
+# %% ../../nbs/models/20_network.ipynb #a00766fa
+# A card's name for a head -> its class.
+FAMILIES: dict[str, Callable[..., Head]] = {
+    "classic": ClassicHead,
+    "pooled": PooledHead,
+    "anchor": AnchorHead,
+    "dense": DenseHead,
+    "hub": HubHead,
 }
 
 
@@ -64,7 +65,7 @@ class Network(nn.Module):
         self.body = (
             Backbone(plan.backbone, size_wh, plan.strides, pretrained, plan.depths) if plan.backbone else _NoBackbone()
         )
-        self.head = FAMILIES[plan.head][0](self.body, size_wh, len(card.classes), **plan.options)
+        self.head = FAMILIES[plan.head](self.body, size_wh, len(card.classes), **plan.options)
         self.body.requires_grad_(not frozen).train(not frozen)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -127,7 +128,7 @@ class Network(nn.Module):
 
     def make_loss(self, **options: Any) -> CompoundLoss:
         """The loss that goes with this head."""
-        return FAMILIES[self.card.architecture.head][1](self.head, **options)
+        return self.head.make_loss(**options)
 
     def learned_state(self) -> dict[str, Tensor]:
         """The tensors that training changes, by name. They share memory with the network."""
@@ -162,7 +163,7 @@ class Network(nn.Module):
             else:
                 ours.copy_(theirs[key])
 
-# %% ../../nbs/models/20_network.ipynb #17e8ef08
+# %% ../../nbs/models/20_network.ipynb #3c26fdd8
 CARD_FILE, WEIGHTS_FILE = "model.json", "model.safetensors"
 
 
@@ -188,11 +189,9 @@ def save_network(network: Network, card: Card, folder: Path) -> None:
 
 
 def _hub_network(name: str) -> Network:
-    state, classes, options, side = read_hub_model(name)
-    network = Network(
-        Card("detect", classes, Architecture("hub", "hub", "", (), options), Preprocessing(side, side), 0.5)
-    )
-    network.head.get_submodule("model").load_state_dict(state)
+    card, state = read_hub_model(name)
+    network = Network(card)
+    network.load_state_dict(state)
     return network.eval()
 
 

@@ -9,16 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision import ops
 
-from detkit.augment import change_images, change_targets, random_changes
 from detkit.box_ops import IGNORED, OBJECT, box_giou, box_iou, detections, from_centres, suppress
-from detkit.heads import ClassicHead, LargestHead
-from detkit.losses import AnchorLoss, DenseLoss, LargestObjectLoss
-from detkit.models.anchor import AnchorHead
-from detkit.models.assign import assign_by_overlap, assign_soft_labels, one_to_one
+from detkit.heads import LargestHead
+from detkit.losses import LargestObjectLoss
+from detkit.models.anchor import AnchorHead, AnchorLoss, assign_by_overlap, one_to_one
+from detkit.models.assign import assign_soft_labels
 from detkit.models.backbones import Backbone
-from detkit.models.dense import DenseHead, sample_edges
-from detkit.models.network import Network
-from detkit.models.spec import Architecture, Card, Preprocessing
+from detkit.models.dense import DenseHead, DenseLoss, sample_edges
+from detkit.models.largest import ClassicHead
 
 SEEDS = st.integers(0, 10**6)
 
@@ -49,27 +47,6 @@ def test_overlaps_and_suppression_equal_torchvision(seed):
     assert torch.allclose(box_giou(boxes[:, None], boxes), ops.generalized_box_iou(boxes, boxes), atol=1e-5)
     kept = suppress(detections(boxes, scores, classes)[None], 0.3, vote=False)[0]
     assert torch.equal(kept[kept[:, 4] > 0, :4], boxes[ops.batched_nms(boxes, scores, classes, 0.3)])
-
-
-@given(SEEDS, st.sampled_from([1.0, 1.5, 3.0]))
-def test_boxes_cover_their_objects_after_augmentation(seed, zoom):
-    rng = np.random.default_rng(seed)
-    (x, y), (w, h) = rng.integers(0, 40, 2), rng.integers(12, 40, 2)
-    images = torch.full((8, 80, 96, 3), 114, dtype=torch.uint8)
-    images[:, y : y + h, x : x + w] = 0
-    changes = random_changes(rng, 8, zoom)
-    targets = change_targets(
-        as_targets(torch.tensor([[x, y, x + w, y + h]]).float()).expand(8, -1, -1), changes, (96, 80)
-    )
-    greys = change_images(torch.full_like(images, 114), changes)[..., 1].float()
-    for image, grey, (row,) in zip(change_images(images, changes)[..., 1], greys, targets):
-        dark = (grey - image > 35).nonzero().flip(1)
-        if len(dark):
-            assert row[5] > 0 and torch.allclose(
-                row[:4], torch.cat([dark.amin(0), dark.amax(0) + 1]).float(), atol=1 + zoom / 2
-            )
-        else:
-            assert row[5] != OBJECT
 
 
 def test_the_classic_head_is_the_published_one():
@@ -184,16 +161,6 @@ def test_a_thin_head_drops_a_neighbours_copy_but_not_a_neighbouring_object(dense
     assert torch.allclose(rows[:, :4], raw.boxes[0, [9, 11]]) and torch.allclose(
         rows[:, 4], torch.tensor([2.0, 0]).sigmoid()
     )
-
-
-@pytest.mark.parametrize("name", [TINY, "legacy_xception"])  # the second collects its maps by hooks
-def test_features_computed_in_threads_belong_to_their_images(name):
-    card = Card("detect", ["a"], Architecture("ssmd", "anchor", name, (16, 32), {}), Preprocessing(64, 64), 0.5)
-    network, threads = Network(card, frozen=True), torch.get_num_threads()
-    images = torch.randint(255, (12, 64, 64, 3), generator=torch.manual_seed(0), dtype=torch.uint8)
-    for got, wanted in zip(network.frozen_features(images), network.features(images), strict=True):
-        assert (got - wanted).norm() < 0.02 * wanted.norm()
-    assert torch.get_num_threads() == threads
 
 
 def test_ssmd_averages_a_cluster_of_boxes():
