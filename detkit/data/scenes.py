@@ -114,7 +114,7 @@ def _ground(size_wh: Size, unit: float, rng: np.random.Generator) -> Image.Image
             (pen.ellipse if kind == 2 else pen.rectangle)([*points.min(0), *points.max(0)], colour)
     return ground.filter(ImageFilter.BoxBlur(rng.uniform(0, 1)))
 
-# %% ../../nbs/data/06_scenes.ipynb #b7552615
+# %% ../../nbs/data/06_scenes.ipynb #1889cd17
 def make_scene(
     seed: int, size_wh: Size = (320, 240), things: tuple[int, int] = (1, 6), sides: tuple[float, float] = (45, 150)
 ) -> tuple[Image.Image, Objects]:
@@ -134,7 +134,7 @@ def make_scene(
                 int
             )
             window = clip(np.array([-left, -top, size_wh[0] - left, size_wh[1] - top]), sprite.size)
-            box = np.array([solid.crop(tuple(window)).getbbox()], float) + np.tile(window[:2] + (left, top), 2)
+            box = np.array([solid.crop(tuple(window.tolist())).getbbox()], float) + np.tile(window[:2] + (left, top), 2)
             if (intersection(boxes, box)[:, 0] < 0.4 * area(boxes)).all():
                 scene.paste(sprite, (left, top), sprite)
                 boxes, labels = np.vstack([boxes, box]), [*labels, label]
