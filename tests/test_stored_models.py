@@ -1,0 +1,16 @@
+"""Models that releases saved find what they found then."""
+
+import json
+
+import numpy as np
+from old_runs import FIXTURES
+
+from detkit.detector import Detector
+
+
+def test_a_model_of_format_version_2_gives_its_recorded_detections():
+    found = Detector.load(FIXTURES / "model_v2").predict(FIXTURES / "scene.png")
+    recorded = json.loads((FIXTURES / "scene_v2.json").read_text())
+    assert len(recorded) == 3 and found.labels == [each["label"] for each in recorded]
+    assert np.allclose(found.boxes, [each["box"] for each in recorded], atol=1)
+    assert np.allclose(found.scores, [each["score"] for each in recorded], atol=0.02)
