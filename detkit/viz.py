@@ -104,7 +104,7 @@ def _label(pen: ImageDraw.ImageDraw, objects: Objects, size_wh: tuple[int, int])
             font,
         )
 
-# %% ../nbs/30_viz.ipynb #bb9ce52b
+# %% ../nbs/30_viz.ipynb #542e2633
 def image_grid(pictures: Sequence[Image.Image], columns: int = 3, titles: Sequence[str] = ()) -> Image.Image:
     """Pictures in rows, each under its title if there are any."""
     columns, gap, title = max(1, min(columns, len(pictures))), 6, 20 * bool(titles)
@@ -125,10 +125,12 @@ def side_by_side(image: ImageLike, truth: Objects, found: Objects, longest: int 
     return image_grid([draw(picture, truth, longest), draw(picture, found, longest)], 2, ["truth", "predicted"])
 
 
-def show(picture: Image.Image) -> None:
-    """Show a picture through matplotlib, as fastai's `show_` methods do."""
+def show(picture: Image.Image, figsize: tuple[float, float] | None = None) -> None:
+    """Show a picture through matplotlib, as fastai's `show_` methods do. `figsize` is in inches."""
     from matplotlib import pyplot
 
-    axis = pyplot.figure(figsize=np.array(picture.size) / max(100, picture.width / 12)).add_axes((0, 0, 1, 1))
+    dots_per_inch = max(100, picture.width / 12)
+    inches = figsize or (picture.width / dots_per_inch, picture.height / dots_per_inch)
+    axis = pyplot.figure(figsize=inches).add_axes((0, 0, 1, 1))
     axis.imshow(picture)
     axis.set_axis_off()

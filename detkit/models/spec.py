@@ -5,20 +5,21 @@
 # %% auto #0
 __all__ = ['FORMAT_VERSION', 'MAX_SIDE', 'Architecture', 'Preprocessing', 'Card', 'parse_card']
 
-# %% ../../nbs/models/00_spec.ipynb #fab3cb95
+# %% ../../nbs/models/00_spec.ipynb #2380fc74
 from typing import Annotated, Any, Literal
 
 import msgspec
 
 from .._support.messages import DetkitError
 from ..boxes import Size
+from ..data.levels import FULL_RANGE, Levels
 
-# %% ../../nbs/models/00_spec.ipynb #d7d6e6bb
-FORMAT_VERSION = 2  # version 1 lacks the heads' `thin` and `vote` options, and is read as it is
+# %% ../../nbs/models/00_spec.ipynb #331f4e30
+FORMAT_VERSION = 3
 MAX_SIDE = 4096
 _Side = Annotated[int, msgspec.Meta(ge=8, le=MAX_SIDE)]
 
-
+# %% ../../nbs/models/00_spec.ipynb #c497820e
 class Architecture(msgspec.Struct, frozen=True):
     """Enough to build the network again. `model` names the recipe that it came from."""
 
@@ -29,7 +30,7 @@ class Architecture(msgspec.Struct, frozen=True):
     options: dict[str, Any]
     depths: tuple[float, ...] = (0.5, 1)
 
-
+# %% ../../nbs/models/00_spec.ipynb #f39018f0
 class Preprocessing(msgspec.Struct, frozen=True):
     """Upright RGB bytes, stretched to this size. `tile` is the longer side of a tile in the original image."""
 
@@ -37,6 +38,7 @@ class Preprocessing(msgspec.Struct, frozen=True):
     height: _Side
     resize: Literal["bilinear"] = "bilinear"
     tile: Annotated[int, msgspec.Meta(ge=16)] | None = None
+    levels: Levels | None = None  # None if the model learned from 8-bit images alone
 
     @property
     def size_wh(self) -> Size:
@@ -49,7 +51,7 @@ class Preprocessing(msgspec.Struct, frozen=True):
         longest = max(self.size_wh)
         return round(tile * self.width / longest), round(tile * self.height / longest)
 
-
+# %% ../../nbs/models/00_spec.ipynb #1b34c484
 class Card(msgspec.Struct, frozen=True):
     """Everything about a model but its weights."""
 
@@ -63,6 +65,14 @@ class Card(msgspec.Struct, frozen=True):
     def to_json(self) -> str:
         return msgspec.json.format(msgspec.json.encode(self)).decode() + "\n"
 
+# %% ../../nbs/models/00_spec.ipynb #61e5341a
+def _upgraded(card: Card) -> Card:
+    if card.format_version < 3:
+        card = msgspec.structs.replace(
+            card, preprocessing=msgspec.structs.replace(card.preprocessing, levels=FULL_RANGE)
+        )
+    return msgspec.structs.replace(card, format_version=FORMAT_VERSION)
+
 
 def parse_card(text: str, where: object) -> Card:
     """A card from JSON, with a clear error for one that is damaged, foreign or newer."""
@@ -75,6 +85,6 @@ def parse_card(text: str, where: object) -> Card:
             raise DetkitError(
                 f"{where} has format version {version}, newer than this detkit's {FORMAT_VERSION}. Upgrade detkit"
             )
-        return msgspec.convert(fields, Card)
+        return _upgraded(msgspec.convert(fields, Card))
     except (msgspec.DecodeError, RecursionError) as error:
         raise DetkitError(f"{where} is damaged: {error}") from error
