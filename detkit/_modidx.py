@@ -47,6 +47,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                 'detkit/_support/messages.py'),
                                           'detkit._support.messages.is_first_process': ( 'support/messages.html#is_first_process',
                                                                                          'detkit/_support/messages.py'),
+                                          'detkit._support.messages.is_out_of_memory': ( 'support/messages.html#is_out_of_memory',
+                                                                                         'detkit/_support/messages.py'),
                                           'detkit._support.messages.note': ('support/messages.html#note', 'detkit/_support/messages.py'),
                                           'detkit._support.messages.printable': ( 'support/messages.html#printable',
                                                                                   'detkit/_support/messages.py'),
