@@ -4,11 +4,12 @@
 
 # %% auto #0
 __all__ = ['BOX', 'TRUE_CLASS', 'STATE', 'SCORE', 'FOUND_CLASS', 'PADDING', 'OBJECT', 'IGNORED', 'SCORE_FLOOR', 'MAX_CANDIDATES',
-           'as_targets', 'target_objects', 'box_area', 'box_iou', 'box_giou', 'from_centres', 'to_centres', 'lies_in',
-           'cell_corners', 'take', 'candidates', 'detections', 'suppress']
+           'as_targets', 'target_objects', 'widen', 'no_autocast', 'box_area', 'box_iou', 'box_giou', 'to_centres',
+           'from_centres', 'lies_in', 'cell_corners', 'candidates', 'take', 'detections', 'suppress', 'best_detections']
 
-# %% ../nbs/20_box_ops.ipynb #d5746d07
+# %% ../nbs/20_box_ops.ipynb #d3ce26a5
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 import torch
@@ -16,37 +17,47 @@ from torch import Tensor
 
 from .boxes import DIFFICULT, Objects
 
-# %% ../nbs/20_box_ops.ipynb #93ce718a
+# %% ../nbs/20_box_ops.ipynb #33dd325a
 BOX = slice(0, 4)  # the first four columns, of targets and of detections
 TRUE_CLASS, STATE = 4, 5  # the other columns of targets
 SCORE, FOUND_CLASS = 4, 5  # the other columns of detections
 PADDING, OBJECT, IGNORED = 0, 1, 2  # the states of a target
 
-
+# %% ../nbs/20_box_ops.ipynb #55e42980
 def as_targets(objects: Objects) -> Tensor:
     """One image's true objects as (M, 6) targets."""
     states = np.where(objects.ignored, IGNORED, OBJECT)
     return torch.from_numpy(np.column_stack([objects.boxes, objects.ids, states])).float()
 
-
+# %% ../nbs/20_box_ops.ipynb #49ec71e8
 def target_objects(rows: Tensor, classes: Sequence[str]) -> Objects:
     """One image's (M, 6) targets as `Objects`, without the padding."""
     table = rows[rows[:, STATE] != PADDING].cpu().double().numpy()
     flags = np.where(table[:, STATE] == IGNORED, DIFFICULT, 0).astype(np.uint8)
     return Objects(table[:, BOX], table[:, TRUE_CLASS].astype(int), classes, np.full(len(table), np.nan), flags)
 
-# %% ../nbs/20_box_ops.ipynb #54b57e7b
-SCORE_FLOOR = 0.03  # weaker candidates are not looked at
-MAX_CANDIDATES = 8000  # in an image or a tile
+# %% ../nbs/20_box_ops.ipynb #f16d84d7
+def widen(values: Tensor) -> Tensor:
+    """`values` in fp32 if they are 16-bit floats, or else as they are."""
+    return values.float() if values.dtype in (torch.float16, torch.bfloat16) else values
+
+# %% ../nbs/20_box_ops.ipynb #d1adcc4f
+def no_autocast(device: torch.device) -> AbstractContextManager[object]:
+    """Within `with`, autocast is off. Where it was off already, this leaves no trace in an exported model."""
+    return torch.autocast(device.type, enabled=False) if torch.is_autocast_enabled(device.type) else nullcontext()
+
+# %% ../nbs/20_box_ops.ipynb #145084dd
+def box_area(boxes: Tensor) -> Tensor:
+    """Areas of (..., 4) boxes."""
+    boxes = widen(boxes)
+    return (boxes[..., 2] - boxes[..., 0]).clamp(min=0) * (boxes[..., 3] - boxes[..., 1]).clamp(min=0)
+
+# %% ../nbs/20_box_ops.ipynb #c2e2ff64
 _EPSILON = 1e-7
 
 
-def box_area(boxes: Tensor) -> Tensor:
-    """Areas of (..., 4) boxes."""
-    return (boxes[..., 2] - boxes[..., 0]).clamp(min=0) * (boxes[..., 3] - boxes[..., 1]).clamp(min=0)
-
-
 def _overlap_and_union(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    a, b = widen(a), widen(b)
     width = torch.minimum(a[..., 2], b[..., 2]) - torch.maximum(a[..., 0], b[..., 0])
     height = torch.minimum(a[..., 3], b[..., 3]) - torch.maximum(a[..., 1], b[..., 1])
     overlap = width.clamp(min=0) * height.clamp(min=0)
@@ -58,7 +69,7 @@ def box_iou(a: Tensor, b: Tensor) -> Tensor:
     overlap, union = _overlap_and_union(a, b)
     return overlap / union
 
-
+# %% ../nbs/20_box_ops.ipynb #2f57640b
 def box_giou(a: Tensor, b: Tensor) -> Tensor:
     """Generalised IoU (Rezatofighi et al., 2019): IoU less the empty share of the box around both, from -1 to 1."""
     overlap, union = _overlap_and_union(a, b)
@@ -66,30 +77,29 @@ def box_giou(a: Tensor, b: Tensor) -> Tensor:
     hull = box_area(around).clamp(min=_EPSILON)
     return overlap / union - (hull - union) / hull
 
-
-def from_centres(centre_xy: Tensor, size_wh: Tensor) -> Tensor:
-    """Boxes from their centres and sizes."""
-    return torch.cat([centre_xy - size_wh / 2, centre_xy + size_wh / 2], -1)
-
-
+# %% ../nbs/20_box_ops.ipynb #0346ab4f
 def to_centres(boxes: Tensor) -> tuple[Tensor, Tensor]:
     """The centres and sizes of boxes."""
     return (boxes[..., :2] + boxes[..., 2:]) / 2, boxes[..., 2:] - boxes[..., :2]
 
+# %% ../nbs/20_box_ops.ipynb #13a5371d
+def from_centres(centre_xy: Tensor, size_wh: Tensor) -> Tensor:
+    """Boxes from their centres and sizes."""
+    return torch.cat([centre_xy - size_wh / 2, centre_xy + size_wh / 2], -1)
 
+# %% ../nbs/20_box_ops.ipynb #fc3ba7e6
 def lies_in(points: Tensor, boxes: Tensor, margin: float | Tensor = 0) -> Tensor:
-    """(R, N) whether each of (R, 4) `boxes`, grown by `margin`, holds each of (N, 2) `points`."""
-    return ((points >= boxes[:, None, :2] - margin) & (points <= boxes[:, None, 2:4] + margin)).all(2)
+    """(R, N) whether each of (R, 4) `boxes` holds each of (N, 2) `points`, give or take a number or (N, 1) margins."""
+    return ((points >= boxes[:, None, :2] - margin) & (points <= boxes[:, None, 2:] + margin)).all(2)
 
-
+# %% ../nbs/20_box_ops.ipynb #b43a3c10
 def cell_corners(columns: int, rows: int) -> Tensor:
     """(rows × columns, 2) x and y of each cell's top left corner, in cells, row by row."""
     return torch.cartesian_prod(torch.arange(rows), torch.arange(columns)).flip(1).float()
 
-# %% ../nbs/20_box_ops.ipynb #d04ecdc1
-def take(values: Tensor, places: Tensor) -> Tensor:
-    """The (B, K, D) rows of (B, N, D) `values` at (B, K) `places`."""
-    return values.gather(1, places[..., None].expand(-1, -1, values.shape[2]))
+# %% ../nbs/20_box_ops.ipynb #a2bf2b20
+SCORE_FLOOR = 0.03  # weaker candidates are not looked at
+MAX_CANDIDATES = 8000  # in an image or a tile
 
 
 def candidates(scores: Tensor, floor: float = SCORE_FLOOR) -> tuple[Tensor, Tensor, Tensor]:
@@ -98,37 +108,64 @@ def candidates(scores: Tensor, floor: float = SCORE_FLOOR) -> tuple[Tensor, Tens
     K covers the scores over the floor in every image of the batch, and is at most N. The best two always count,
     which lets an export be checked on images that hold nothing the model knows.
     """
-    places, classes = min(scores.shape[1], MAX_CANDIDATES), scores.shape[2]
-    count = (scores > floor).sum((1, 2)).max().clamp(2, places).item()
-    torch._check(count >= 2)
-    torch._check(count <= places)
-    best, index = scores.flatten(1).topk(count, 1)  # type: ignore[arg-type]
-    return best * ((best > floor) | (torch.ones_like(best).cumsum(1) <= 2)), index // classes, index % classes
+    most, class_count = min(scores.shape[1], MAX_CANDIDATES), scores.shape[2]
+    count = (scores > floor).sum((1, 2)).max().clamp(2, most).item()
+    torch._check(count >= 2)  # the exporter needs the bounds of a size that depends on the data
+    torch._check(count <= most)
+    best, index = widen(scores).flatten(1).topk(count, 1)  # type: ignore[arg-type]
+    rank = torch.ones_like(best).cumsum(1)
+    return torch.where((best > floor) | (rank <= 2), best, 0), index // class_count, index % class_count
 
+# %% ../nbs/20_box_ops.ipynb #fcd3e21f
+def take(values: Tensor, places: Tensor) -> Tensor:
+    """The (B, K, D) rows of (B, N, D) `values` at (B, K) `places`."""
+    return values.gather(1, places[..., None].expand(-1, -1, values.shape[2]))
 
+# %% ../nbs/20_box_ops.ipynb #faf68b2a
 def detections(boxes: Tensor, scores: Tensor, classes: Tensor) -> Tensor:
     """(B, K, 6) rows from (B, K, 4) boxes and (B, K) scores and classes."""
+    boxes = widen(boxes)
     return torch.cat([boxes, scores[..., None], classes[..., None].to(boxes.dtype)], -1)
 
-# %% ../nbs/20_box_ops.ipynb #81fa888b
+# %% ../nbs/20_box_ops.ipynb #01d5d32f
+def _survivors(close: Tensor, scores: Tensor, rounds: int) -> Tensor:
+    """(B, K) 1 for a box that stays and 0 for one that goes. Boxes are best first; `close` (B, K, K) marks rivals."""
+    rank = torch.ones_like(scores[:1]).cumsum(1)
+    beats = (close & (rank[:, :, None] < rank[:, None])).to(scores.dtype)  # the row's box beats the column's
+    kept = torch.ones_like(scores)[:, None]
+    for _ in range(rounds):
+        times_beaten = kept @ beats
+        kept = (times_beaten == 0).to(scores.dtype)
+    return kept[:, 0]
+
+# %% ../nbs/20_box_ops.ipynb #d1ae22b8
+def _voted(boxes: Tensor, scores: Tensor, close: Tensor) -> Tensor:
+    """Each box moved to the weighted mean of those that are `close` to it. One that gets no votes stays."""
+    may_vote = close.to(scores.dtype)  # (B, K, K) of 1 and 0
+    votes = may_vote * scores[:, None].square()
+    total = votes.sum(2, keepdim=True)
+    return boxes + (votes @ boxes - total * boxes) / total.clamp(min=_EPSILON)
+
+# %% ../nbs/20_box_ops.ipynb #4dd9c2ec
+_MOST_IN_A_BATCH = 300  # the tables are K × K, so images with more candidates go one at a time
+
+
 def suppress(rows: Tensor, overlap: float = 0.6, vote: bool = True, rounds: int = 8) -> Tensor:
     """(B, K, 6) detections, best first, with the scores of suppressed ones set to 0.
 
     It equals greedy NMS unless boxes suppress one another in a chain longer than `rounds`.
     """
-    if not torch.compiler.is_exporting() and len(rows) > 1 and rows.shape[1] > 300:  # the tables are K x K
+    if not torch.compiler.is_exporting() and len(rows) > 1 and rows.shape[1] > _MOST_IN_A_BATCH:
         return torch.cat([suppress(each[None], overlap, vote, rounds) for each in rows])
-    rows = take(rows, rows[..., 4].argsort(dim=1, descending=True))
-    boxes, scores, classes = rows[..., :4], rows[..., 4], rows[..., 5]
+    rows = take(widen(rows), rows[..., SCORE].argsort(dim=1, descending=True))
+    boxes, scores, classes = rows[..., BOX], rows[..., SCORE], rows[..., FOUND_CLASS]
     close = (box_iou(boxes[:, :, None], boxes[:, None]) > overlap) & (classes[:, :, None] == classes[:, None])
-    rank = torch.ones_like(scores[:1]).cumsum(1)
-    beats = (close & (rank[:, :, None] < rank[:, None])).to(rows.dtype)  # (B, K, K): the row outscores the column
-    kept = torch.ones_like(scores)[:, None]
-    for _ in range(rounds):
-        kept = (kept @ beats == 0).to(rows.dtype)
-    if vote:
-        votes = close * scores[:, None].square()
-        boxes = boxes + (votes @ boxes - votes.sum(2, keepdim=True) * boxes) / votes.sum(2, keepdim=True).clamp(
-            min=_EPSILON
-        )
-    return detections(boxes, scores * kept[:, 0], classes)
+    with no_autocast(rows.device):
+        kept = _survivors(close, scores, rounds)
+        return detections(_voted(boxes, scores, close) if vote else boxes, scores * kept, classes)
+
+# %% ../nbs/20_box_ops.ipynb #57432241
+def best_detections(boxes: Tensor, scores: Tensor, overlap: float = 0.6, vote: bool = True) -> Tensor:
+    """(B, K, 6) final detections from (B, N, 4) `boxes` and their (B, N, C) `scores`, which are probabilities."""
+    best, places, classes = candidates(scores)
+    return suppress(detections(take(boxes, places), best, classes), overlap, vote)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CompoundLoss', 'LargestObjectLoss']
 
-# %% ../nbs/23_losses.ipynb #5e608fe2
+# %% ../nbs/23_losses.ipynb #149428cf
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -13,11 +13,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ._support.messages import DetkitError
+from .box_ops import BOX, TRUE_CLASS, no_autocast, widen
 
 if TYPE_CHECKING:
     from detkit.heads import LargestHead
 
-# %% ../nbs/23_losses.ipynb #b1af4f12
+# %% ../nbs/23_losses.ipynb #6f89dcde
 class CompoundLoss:
     """The base of all losses. `weights` names the terms, and `last` holds them for the latest batch."""
 
@@ -38,13 +39,13 @@ class CompoundLoss:
         vars(self).update(state)
 
     def __call__(self, raw: Any, targets: Tensor) -> Tensor:
-        with torch.autocast(targets.device.type, enabled=False):
-            terms = dict(zip(self.weights, self.terms(raw, targets)))
+        with no_autocast(targets.device):
+            terms = dict(zip(self.weights, self.terms(widen(raw) if isinstance(raw, Tensor) else raw, targets)))
         self.last = {name: term.detach() for name, term in terms.items()}
         total = torch.stack([self.weights[name] * term for name, term in terms.items()]).sum(0)
         return total if self.reduction == "none" else total.mean()
 
-# %% ../nbs/23_losses.ipynb #6b974070
+# %% ../nbs/23_losses.ipynb #49aa3955
 class LargestObjectLoss(CompoundLoss):
     """L1 between sigmoid(box outputs) × size and the target, plus `scale` × cross-entropy."""
 
@@ -53,22 +54,31 @@ class LargestObjectLoss(CompoundLoss):
             raise DetkitError(f"The scale must be 'auto' or a number that is not negative, not {scale}")
         self.head = head
         self.weights = {"l1": 1.0, "cross_entropy": 20.0 if scale == "auto" else float(scale)}
-        self._to_measure, self._totals = batches if scale == "auto" else 0, torch.zeros(2)
+        self._to_measure = batches if scale == "auto" else 0
+        self._totals = torch.zeros(2)
 
     def terms(self, raw: Tensor, targets: Tensor) -> tuple[Tensor, ...]:
         boxes, logits = self.head.split(raw)
-        l1 = (boxes - targets[:, 0, :4]).abs().mean(1)
-        cross_entropy = F.cross_entropy(logits, targets[:, 0, 4].long(), reduction="none")
+        largest = targets[:, 0]
+        l1 = (boxes - largest[:, BOX]).abs().mean(1)
+        cross_entropy = F.cross_entropy(logits, largest[:, TRUE_CLASS].long(), reduction="none")
         if self._to_measure and raw.requires_grad:
-            self._to_measure -= 1
-            self._totals += torch.stack([l1.sum(), cross_entropy.sum()]).detach().cpu().nan_to_num()
-            if self._totals[1] > 0:  # with one class it is 0
-                self.weights["cross_entropy"] = float(self._totals[0] / self._totals[1])
+            self._measure_scale(l1, cross_entropy)
         return l1, cross_entropy
+
+    def _measure_scale(self, l1: Tensor, cross_entropy: Tensor) -> None:
+        self._to_measure -= 1
+        sums = torch.stack([l1.sum(), cross_entropy.sum()]).detach().cpu()
+        if sums.isfinite().all():  # a batch that overflowed says nothing
+            self._totals += sums
+        all_l1, all_cross_entropy = self._totals
+        if all_cross_entropy > 0:  # with one class it is 0
+            self.weights["cross_entropy"] = float(all_l1 / all_cross_entropy)
 
     def state(self) -> dict[str, Any]:
         return super().state() | {"_to_measure": self._to_measure, "_totals": self._totals}
 
     def decodes(self, activated: Tensor) -> Tensor:
         """For `get_preds(with_decoded=True)`: (B, 5) boxes and class ids."""
-        return torch.cat([activated[:, :4], activated[:, 4:].argmax(1, keepdim=True)], 1)
+        boxes, probabilities = activated[:, BOX], activated[:, BOX.stop :]
+        return torch.cat([boxes, probabilities.argmax(1, keepdim=True)], 1)
