@@ -27,6 +27,7 @@ website:
       - section: Manual
         contents:
           - manual/formats.qmd
+          - manual/splits.qmd
           - manual/command_line.qmd
           - manual/models.qmd
           - manual/deployment.qmd
