@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['Prediction', 'is_video', 'expand_sources', 'Detector']
 
-# %% ../nbs/32_detector.ipynb #ce8d5cba
+# %% ../nbs/32_detector.ipynb #5a44483f
 import copy
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,14 +20,15 @@ import numpy as np
 from PIL import Image
 
 from ._support.files import PathLike, batches_of, core_count, in_threads, staged, unused
-from ._support.messages import DetkitError, counted, printable
+from ._support.messages import DetkitError, counted, note, printable
 from .boxes import Objects, Size, area, clip, squish
+from .data.decoding import RAW_SUFFIXES, opened
 from .data.images import IMAGE_SUFFIXES, ImageLike, load_image, load_squished
-from .data.tiles import Window, merge_tiles, windows
+from .data.tiles import Window, checked_tile, merge_tiles, windows
 from .formats.folder import walk
 from .inference.onnx_runtime import OnnxModel
-from .models.spec import Card
-from .video import VIDEO_SUFFIXES, Frame, read_frames
+from .models.spec import Card, Preprocessing
+from .video import VIDEO_SUFFIXES, Frame, Replay, read_frames
 from .viz import draw, show
 
 if TYPE_CHECKING:
@@ -34,7 +36,7 @@ if TYPE_CHECKING:
 else:
     Network = Any
 
-# %% ../nbs/32_detector.ipynb #ff3a9831
+# %% ../nbs/32_detector.ipynb #280e9857
 @dataclass(frozen=True, eq=False, repr=False)
 class Prediction(Objects):
     """The objects found in one image, best first: `boxes`, `labels` and `scores`."""
@@ -47,6 +49,11 @@ class Prediction(Objects):
     def image(self) -> ImageLike:
         return self.frame.picture if self.frame else self.source
 
+    @property
+    def path(self) -> Path | None:
+        """The image's or video's file, if it has one."""
+        return Path(self.source) if isinstance(self.source, str | os.PathLike) else None
+
     def draw(self, longest: int | None = None) -> Image.Image:
         """The image with the objects drawn."""
         return draw(self.image, self, longest)
@@ -57,66 +64,214 @@ class Prediction(Objects):
 
     def describe(self) -> str:
         """The lines that `detkit predict` prints."""
-        lines = [f"{self.source}{f' frame {self.frame.number}' if self.frame else ''}: {counted(len(self), 'object')}"]
-        lines += [
-            f"  {label} {score:.2f} at {box}"
-            for label, score, box in zip(self.labels, self.scores, self.boxes.round().astype(int).tolist())
-        ]
+        name = str(self.source) if self.path else "The image"
+        if self.frame:
+            name += f" frame {self.frame.number}"
+        lines = [f"{name}: {counted(len(self), 'object')}"]
+        for label, score, box in zip(self.labels, self.scores, self.boxes.round().astype(int).tolist()):
+            lines.append(f"  {label} {score:.2f} at {box}")
         return "\n".join(map(printable, lines))
 
     def to_json(self) -> dict[str, Any]:
         """A line of `detkit predict --json`."""
+        line: dict[str, Any] = {"image": str(self.source) if self.path else None}
+        if self.frame:
+            line |= {"frame": self.frame.number, "time": round(self.frame.time, 4)}
+        line["width"], line["height"] = self.size_wh
         rows = zip(self.labels, self.scores.round(5).tolist(), self.boxes.round(2).tolist())
-        return {
-            "image": str(self.source) if isinstance(self.source, str | os.PathLike) else None,
-            **({"frame": self.frame.number, "time": round(self.frame.time, 4)} if self.frame else {}),
-            "width": self.size_wh[0],
-            "height": self.size_wh[1],
-            "objects": [{"label": label, "score": score, "box": box} for label, score, box in rows],
-        }
+        return line | {"objects": [{"label": label, "score": score, "box": box} for label, score, box in rows]}
 
-# %% ../nbs/32_detector.ipynb #6f9c6b28
+# %% ../nbs/32_detector.ipynb #173d41b8
 def _is_single(source: Any) -> bool:
     return isinstance(source, str | os.PathLike | Image.Image) or (isinstance(source, np.ndarray) and source.ndim < 4)
+
+
+def _is_folder(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike) and os.path.isdir(source)
 
 
 def is_video(source: Any) -> bool:
     """Whether `source` is the path of a video file."""
     return isinstance(source, str | os.PathLike) and str(source).lower().endswith(VIDEO_SUFFIXES)
 
+# %% ../nbs/32_detector.ipynb #01259960
+_NOT_PHOTOS = (
+    *(".txt", ".json", ".jsonl", ".xml", ".csv", ".tsv", ".yaml", ".yml", ".names", ".data", ".cache", ".labels"),
+    *(".md", ".html", ".log", ".ini", ".py", ".ipynb", ".xmp", ".aae", ".tfw", ".prj"),
+)
 
+
+def _files_in(folder: str) -> list[str]:
+    files, passed_over = [], []
+    for path in walk(folder):
+        if path.lower().endswith(IMAGE_SUFFIXES + VIDEO_SUFFIXES):
+            files.append(path)
+        elif not path.lower().endswith(_NOT_PHOTOS):
+            passed_over.append(os.path.relpath(path, folder))
+    for suffix in sorted({Path(name).suffix.lower() for name in passed_over}):
+        names = [name for name in passed_over if Path(name).suffix.lower() == suffix]
+        cause = "camera RAW; export as JPEG or TIFF" if suffix in RAW_SUFFIXES else "not a known kind of image or video"
+        shown = ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
+        note(f"{folder}: passed over {counted(len(names), 'file')} ({cause}): {shown}")
+    return files
+
+# %% ../nbs/32_detector.ipynb #783eda74
 def expand_sources(sources: Any) -> Iterator[ImageLike | DetkitError]:
     """The images and videos in `sources`, with each folder replaced by its files."""
-    for source in [sources] if _is_single(sources) or not isinstance(sources, Iterable) else sources:
-        if isinstance(source, DetkitError):
-            yield source
-        elif not _is_single(source):
-            raise DetkitError(f"Cannot predict on a {type(source).__name__}. Give paths, PIL images or numpy arrays")
-        elif isinstance(source, str | os.PathLike) and os.path.isdir(source):
-            files = [path for path in walk(os.fspath(source)) if path.lower().endswith(IMAGE_SUFFIXES + VIDEO_SUFFIXES)]
+    if _is_single(sources) or not isinstance(sources, Iterable):
+        sources = [sources]
+    for source in sources:
+        if _is_folder(source):
+            files = _files_in(os.fspath(source))
             yield from files
             if not files:
                 yield DetkitError(f"{source}: holds no images or videos")
-        else:
+        elif _is_single(source) or isinstance(source, DetkitError):
             yield source
+        else:
+            raise DetkitError(f"Cannot predict on a {type(source).__name__}. Give paths, PIL images or numpy arrays")
+
+# %% ../nbs/32_detector.ipynb #ed5e0e8e
+@dataclass(frozen=True)
+class _Job:
+    """One image on its way through the model."""
+
+    source: Any
+    frame: Frame | None = None
+    parts: tuple[Window, ...] = ()  # the whole image, then any tiles
+    pixels: Iterable[np.ndarray] = ()  # each part at the model's size
 
 
-def _pictures(sources: Any) -> Iterator[tuple[Any, Frame | None]]:
+def _snapshot(source: Any) -> Any:
+    if isinstance(source, Image.Image):
+        with opened(source):  # copying decodes it, which can fail
+            return source.copy()
+    return source.copy() if isinstance(source, np.ndarray) else source
+
+
+def _jobs(sources: Any) -> Iterator[_Job | DetkitError]:
+    may_change = not isinstance(sources, list | tuple | np.ndarray | Image.Image)
     for source in expand_sources(sources):
         try:
-            if is_video(source):
-                yield from ((source, frame) for frame in read_frames(Path(str(source))))
+            if isinstance(source, DetkitError):
+                yield source
+            elif is_video(source):
+                yield from (_Job(source, frame) for frame in read_frames(Path(str(source))))
             else:
-                yield source, None
+                yield _Job(_snapshot(source) if may_change else source)
         except DetkitError as error:
-            yield error, None
+            yield error
 
-# %% ../nbs/32_detector.ipynb #7474570b
+# %% ../nbs/32_detector.ipynb #61100a91
+def _tile_wh(card: Card, tile: bool | int | None) -> Size | None:
+    plan = card.preprocessing
+    if tile is None:
+        tile = plan.tile
+    elif tile is True:
+        tile = plan.tile or 2 * max(plan.size_wh)
+    if not tile:
+        return None
+    if card.task == "largest":
+        raise DetkitError("Tiles are for finding every object; this model finds the largest")
+    return plan.tile_wh(checked_tile(tile))
+
+# %% ../nbs/32_detector.ipynb #c96c2243
+def _prepared(job: _Job | DetkitError, plan: Preprocessing, tile_wh: Size | None) -> _Job | DetkitError:
+    if isinstance(job, DetkitError):
+        return job
+    image = job.frame.picture if job.frame else job.source
+    try:
+        if tile_wh is None:
+            pixels, (width, height) = load_squished(image, plan.size_wh, levels=plan.levels)
+            return replace(job, parts=((0, 0, width, height),), pixels=[pixels])
+        picture = load_image(image, plan.levels)
+    except DetkitError as error:
+        return error
+    parts = tuple(windows(picture.size, tile_wh))
+    return replace(job, parts=parts, pixels=(load_squished(picture.crop(part), plan.size_wh)[0] for part in parts))
+
+# %% ../nbs/32_detector.ipynb #64fd2b48
+def _doubts(job: _Job, pixels: np.ndarray, card: Card, tile: bool | int | None) -> Iterator[str]:
+    plan, (_, _, width, height) = card.preprocessing, job.parts[0]
+    if plan.levels and not plan.levels.by_type and (pixels.max() == 0 or pixels.min() == 255):
+        yield f"has no value between {plan.levels.low:g} and {plan.levels.high:g}, the range that the model learned"
+    squeeze = (width / height) / (plan.width / plan.height)
+    if card.task == "detect" and tile is None and len(job.parts) == 1 and not 1 / 6 < squeeze < 6:
+        yield "is squeezed far out of shape, and small objects are lost. Try tiles (--tile)"
+
+# %% ../nbs/32_detector.ipynb #1642396d
+def _prediction(job: _Job, results: list[np.ndarray], card: Card, threshold: float) -> Prediction:
+    each = []
+    for rows, (x1, y1, x2, y2) in zip(results, job.parts):
+        found, size_wh = Objects.from_rows(rows, card.classes), (x2 - x1, y2 - y1)
+        found = found.with_boxes(clip(squish(found.boxes, card.preprocessing.size_wh, size_wh), size_wh))
+        keep = found.scores >= np.float32(threshold)
+        if card.task == "detect":
+            keep &= area(found.boxes) > 0
+        each.append(found[keep])
+    _, _, width, height = job.parts[0]
+    return Prediction(**vars(merge_tiles(each, job.parts)), source=job.source, size_wh=(width, height), frame=job.frame)
+
+# %% ../nbs/32_detector.ipynb #bc5d7f18
+_OnError = Callable[[DetkitError], None] | None
+
+
+def _stream(
+    detector: "Detector", sources: Any, *, threshold: float, tile: bool | int | None, on_error: _OnError
+) -> Iterator[Prediction]:
+    card, waiting = detector.card, deque[_Job]()
+    prepare = partial(_prepared, plan=card.preprocessing, tile_wh=_tile_wh(card, tile))
+    workers = 0 if isinstance(sources, Image.Image | np.ndarray) else None  # one image needs no thread
+
+    def inputs() -> Iterator[np.ndarray]:
+        for job in in_threads(prepare, _jobs(sources), workers):
+            if isinstance(job, DetkitError):
+                if on_error is None:
+                    raise job
+                on_error(job)
+                continue
+            waiting.append(job)
+            parts = iter(job.pixels)
+            whole = next(parts)
+            for doubt in set(_doubts(job, whole, card, tile)) - detector._told:
+                detector._told.add(doubt)
+                note(f"{job.source if isinstance(job.source, str | os.PathLike) else 'An image'} {doubt}.")
+            yield whole
+            yield from parts
+
+    if isinstance(detector.run, OnnxModel):
+        results = detector.run.each(inputs())
+    else:
+        batches = batches_of(inputs(), detector.batch_size)
+        results = (rows for batch in batches for rows in detector.run(np.stack(batch)))
+    for of_whole in results:
+        job = waiting.popleft()
+        of_tiles = [next(results) for _ in job.parts[1:]]
+        yield _prediction(job, [of_whole, *of_tiles], card, threshold)
+
+# %% ../nbs/32_detector.ipynb #e3a5e11e
+def _without_pictures(predictions: Iterable[Prediction]) -> Iterator[Prediction]:
+    replay = None
+    for found in predictions:
+        if found.frame and found.path:
+            if replay is None or found.frame.number == 0:
+                replay = Replay(found.path)
+            found = replace(found, frame=replay.lighten(found.frame))
+        yield found
+
+# %% ../nbs/32_detector.ipynb #7b727ef3
+def _checked(threshold: float) -> float:
+    if not 0 <= threshold <= 1:
+        raise DetkitError(f"The threshold must be between 0 and 1, not {threshold}")
+    return float(threshold)
+
+# %% ../nbs/32_detector.ipynb #265f5e23
 class Detector:
     """A `card`, and a function from (B, H, W, 3) bytes to (B, K, 6) detections. See `load` and `from_learner`."""
 
     def __init__(self, card: Card, run: Callable[[np.ndarray], np.ndarray], network: Network | None = None) -> None:
         self.card, self.run, self._network = card, run, network
+        self._told: set[str] = set()
         # On a CPU, more than four images a core only spill out of the processor's cache.
         self.batch_size = 16 if network is not None and network.device.type != "cpu" else 4 * min(8, core_count())
 
@@ -172,91 +327,22 @@ class Detector:
 
     def predict(self, source: Any, threshold: float | None = None, tile: bool | int | None = None) -> Any:
         """A `Prediction` for a path, a PIL image or an array; a list of them for a list, a folder or a video."""
-        found = list(self.stream(source, threshold, tile))
-        many = (
-            not _is_single(source)
-            or is_video(source)
-            or (isinstance(source, str | os.PathLike) and os.path.isdir(source))
-        )
-        return found if many else found[0]
+        found = list(_without_pictures(self.stream(source, threshold, tile)))
+        is_one_image = _is_single(source) and not is_video(source) and not _is_folder(source)
+        return found[0] if is_one_image else found
 
     def stream(
         self,
-        sources: Any,  # Whatever `predict` takes
+        sources: Any,  # Whatever `predict` takes, or a generator of images such as a camera's
         threshold: float | None = None,  # Default: the model's own
         tile: bool | int | None = None,  # A tile's side in pixels, or on or off. Default: as the model was trained
-        on_error: Callable[[DetkitError], None] | None = None,  # Told of each unreadable file, instead of stopping
+        on_error: _OnError = None,  # Told of each unreadable file, instead of stopping
     ) -> Iterator[Prediction]:
         """Predictions one after another, in order. Images are decoded in threads and memory stays flat."""
-        threshold, tile_wh = _checked(self.threshold if threshold is None else threshold), self._tile_wh(tile)
-        waiting: deque[tuple[Any, Frame | None, list[Window]]] = deque()
-
-        def prepare(item: tuple[Any, Frame | None]) -> Any:
-            try:
-                if isinstance(item[0], DetkitError):
-                    raise item[0]
-                return *item, *self._cut(item[1].picture if item[1] else item[0], tile_wh)
-            except DetkitError as error:
-                return error
-
-        def inputs() -> Iterator[np.ndarray]:
-            alone = isinstance(sources, Image.Image | np.ndarray)
-            for prepared in in_threads(prepare, _pictures(sources), 0 if alone else None):
-                if not isinstance(prepared, DetkitError):
-                    waiting.append(prepared[:3])
-                    yield from prepared[3]
-                elif on_error is None:
-                    raise prepared
-                else:
-                    on_error(prepared)
-
-        results = self._each(inputs())
-        for first in results:
-            source, frame, parts = waiting.popleft()
-            each = [
-                self._in_window(first if i == 0 else next(results), part, threshold) for i, part in enumerate(parts)
-            ]
-            found = merge_tiles(each, parts)
-            yield Prediction(
-                found.boxes, found.ids, self.classes, found.scores, found.flags, source, parts[0][2:], frame
-            )
-
-    def _each(self, inputs: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
-        if isinstance(self.run, OnnxModel):
-            return self.run.each(inputs)
-        return (rows for batch in batches_of(inputs, self.batch_size) for rows in self.run(np.stack(batch)))
-
-    def _tile_wh(self, tile: bool | int | None) -> Size | None:
-        plan = self.card.preprocessing
-        side = plan.tile if tile is None else (plan.tile or 2 * max(plan.size_wh)) if tile is True else tile
-        if side and self.card.task == "largest":
-            raise DetkitError("Tiles are for finding every object; this model finds the largest")
-        if side and side < 32:
-            raise DetkitError(f"A tile's side must be 32 pixels or more, not {side}")
-        return plan.tile_wh(side) if side else None
-
-    def _cut(self, image: ImageLike, tile_wh: Size | None) -> tuple[list[Window], Iterable[np.ndarray]]:
-        size_wh = self.card.preprocessing.size_wh
-        if tile_wh is None:
-            pixels, original = load_squished(image, size_wh)
-            return [(0, 0, *original)], [pixels]
-        picture = load_image(image)
-        parts = windows(picture.size, tile_wh)
-        return parts, (load_squished(picture.crop(part), size_wh)[0] for part in parts)
-
-    def _in_window(self, rows: np.ndarray, window: Window, threshold: float) -> Objects:
-        size_wh = (window[2] - window[0], window[3] - window[1])
-        found = Objects.from_rows(rows[rows[:, 4] >= threshold], self.classes)
-        found = found.with_boxes(clip(squish(found.boxes, self.card.preprocessing.size_wh, size_wh), size_wh))
-        return found if self.card.task == "largest" else found[area(found.boxes) > 0]
+        threshold = _checked(self.threshold if threshold is None else threshold)
+        return _stream(self, sources, threshold=threshold, tile=tile, on_error=on_error)
 
     def __repr__(self) -> str:
         width, height = self.card.preprocessing.size_wh
         model, classes = self.card.architecture.model, counted(len(self.classes), "class")
         return f"Detector({model}, {width}x{height}, {classes}, threshold {self.threshold:.2f})"
-
-
-def _checked(threshold: float) -> float:
-    if not 0 <= threshold <= 1:
-        raise DetkitError(f"The threshold must be between 0 and 1, not {threshold}")
-    return float(threshold)

@@ -5,60 +5,84 @@
 # %% auto #0
 __all__ = ['literal', 'image_bytes', 'inline_image', 'new_figure', 'bar_chart', 'histogram', 'curves']
 
-# %% ../nbs/01_plots.ipynb #18dc100c
+# %% ../nbs/01_plots.ipynb #e204fdf8
 import base64
 import html
 import io
-import warnings
 from collections.abc import Mapping, Sequence
+from functools import cache
+from math import ceil
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
 
-from ._support.messages import printable
+from ._support.fonts import DEFAULT_FONT, drawable, font_runs
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 else:
     Figure = Any
 
-# %% ../nbs/01_plots.ipynb #4904b005
+# %% ../nbs/01_plots.ipynb #144d1dfe
 def literal(text: str) -> str:
     """`text` escaped so that matplotlib draws it as typed."""
-    return printable(text).replace("$", r"\$")
+    return drawable(text).replace("$", r"\$")
 
-
+# %% ../nbs/01_plots.ipynb #6eb27a07
 def image_bytes(picture: Figure | Image.Image) -> bytes:
     """A figure as PNG, or a photo as JPEG."""
     buffer = io.BytesIO()
     if isinstance(picture, Image.Image):
         picture.save(buffer, "JPEG", quality=85)
-        return buffer.getvalue()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    else:
         picture.savefig(buffer, format="png", dpi=80)
     return buffer.getvalue()
 
-
+# %% ../nbs/01_plots.ipynb #2403ae7a
 def inline_image(picture: Figure | Image.Image, description: str) -> str:
     """An HTML `img` that holds the picture itself."""
-    kind, content = "jpeg" if isinstance(picture, Image.Image) else "png", base64.b64encode(image_bytes(picture))
-    return f'<img alt="{html.escape(description)}" src="data:image/{kind};base64,{content.decode()}">'
+    kind = "jpeg" if isinstance(picture, Image.Image) else "png"
+    content = base64.b64encode(image_bytes(picture)).decode()
+    return f'<img alt="{html.escape(description)}" src="data:image/{kind};base64,{content}">'
+
+# %% ../nbs/01_plots.ipynb #d9441f6f
+@cache
+def _family(font_file: str) -> str:
+    from matplotlib import font_manager
+
+    font_manager.fontManager.addfont(font_file)  # its own list can be older than the font
+    return font_manager.get_font(font_file).family_name
+
+
+def _add_fonts(figure: Figure) -> None:
+    from matplotlib.text import Text
+
+    for text in figure.findobj(Text):
+        files = [file for _, file in font_runs(text.get_text()) if file != DEFAULT_FONT]
+        if files:
+            text.set_fontfamily(list(dict.fromkeys([*text.get_fontfamily(), *map(_family, files)])))
 
 
 def new_figure(width: float, height: float, rows: int = 1, columns: int = 1) -> tuple[Figure, list[Any]]:
     """A figure, sized in inches, that shows itself in a notebook; and its axes."""
     from matplotlib.figure import Figure
 
-    figure = Figure((width, height), layout="constrained")
-    figure._repr_png_ = lambda: image_bytes(figure)  # type: ignore[attr-defined]
+    class Chart(Figure):
+        def draw(self, renderer: Any) -> None:
+            _add_fonts(self)
+            super().draw(renderer)
+
+        def _repr_png_(self) -> bytes:
+            return image_bytes(self)
+
+    figure = Chart((width, height), layout="constrained")
     axes = list(figure.subplots(rows, columns, squeeze=False).ravel())
     for axis in axes:
         axis.spines[["top", "right"]].set_visible(False)
     return figure, axes
 
-
+# %% ../nbs/01_plots.ipynb #863b7ade
 def bar_chart(names: Sequence[str], series: Mapping[str, Sequence[float]], unit: str, most: int = 50) -> Figure:
     """A bar for each name, with the series stacked. Of many names, the `most` largest are shown."""
     shown = np.sort(np.argsort(-np.sum(list(series.values()), 0), kind="stable")[:most])
@@ -74,7 +98,7 @@ def bar_chart(names: Sequence[str], series: Mapping[str, Sequence[float]], unit:
         figure.legend(loc="outside right upper", frameon=False)
     return figure
 
-
+# %% ../nbs/01_plots.ipynb #20ede786
 def histogram(values: np.ndarray, unit: str) -> Figure:
     """How the values are spread."""
     figure, (axis,) = new_figure(4, 2.5)
@@ -82,18 +106,20 @@ def histogram(values: np.ndarray, unit: str) -> Figure:
     axis.set(xlabel=unit, ylabel="count")
     return figure
 
-
+# %% ../nbs/01_plots.ipynb #18c25ff7
 def curves(
     panels: Mapping[str, tuple[Sequence[float], Sequence[float]]], unit: str, unit_square: bool = False
 ) -> Figure:
     """A small panel for each titled curve of x and y values."""
     columns = min(4, max(1, len(panels)))
-    rows = max(1, -(-len(panels) // columns))
+    rows = max(1, ceil(len(panels) / columns))
     figure, axes = new_figure(2.5 * columns, 2.1 * rows, rows, columns)
     for axis, (title, (x, y)) in zip(axes, panels.items()):
         axis.plot(x, y, marker="." if len(x) < 30 else None)
         axis.set_title(literal(title), fontsize=10)
-        axis.set(xlabel=unit, **({"xlim": (0, 1), "ylim": (0, 1.03)} if unit_square else {}))
+        axis.set_xlabel(unit)
+        if unit_square:
+            axis.set(xlim=(0, 1), ylim=(0, 1.03))
     for axis in axes[len(panels) :]:
         axis.set_visible(False)
     return figure

@@ -5,29 +5,26 @@
 # %% auto #0
 __all__ = ['class_colour', 'draw', 'image_grid', 'side_by_side', 'show']
 
-# %% ../nbs/30_viz.ipynb #6ba4a44f
+# %% ../nbs/30_viz.ipynb #4631a598
 import colorsys
 import zlib
 from collections.abc import Sequence
 from functools import cache
-from importlib.util import find_spec
-from pathlib import Path
+from math import ceil
 
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
-from ._support.messages import printable
-from .boxes import Objects, area, clip, intersection, squish
+from ._support.fonts import font_runs
+from .boxes import Objects, Size, area, clip, intersection, squish
 from .data.images import ImageLike, load_image
 
-# %% ../nbs/30_viz.ipynb #18a81598
+# %% ../nbs/30_viz.ipynb #be41764f
 _Colour = tuple[int, ...]
 _PALETTE = (
     *("ff3b3b", "3ddc55", "ffe119", "3d8bff", "ff9224", "b45cff", "2fe6e6", "ff5ad9"),
     *("c3f53c", "ffb3c2", "12a598", "dcbeff", "b5762a", "fff7c2", "aaffc3", "a3a31c"),
 )
-_SMALLEST_CANVAS = 320
-_MOST_LABELS = 60
 
 
 @cache
@@ -36,9 +33,11 @@ def _colours(classes: tuple[str, ...]) -> dict[str, _Colour]:
     for name in sorted(classes):
         code = zlib.crc32(name.encode(errors="replace"))
         if free:
-            colours[name] = ImageColor.getrgb("#" + free.pop(min(free, key=lambda slot: (slot - code) % len(_PALETTE))))
+            next_free = min(free, key=lambda slot: (slot - code) % len(_PALETTE))
+            colours[name] = ImageColor.getrgb("#" + free.pop(next_free))
         else:
-            colours[name] = tuple(int(255 * part) for part in colorsys.hsv_to_rgb(code % 997 / 997, 0.55, 0.9))
+            hue = code % 997 / 997
+            colours[name] = tuple(int(255 * part) for part in colorsys.hsv_to_rgb(hue, 0.55, 0.9))
     return colours
 
 
@@ -46,20 +45,68 @@ def class_colour(label: str, classes: Sequence[str] = ()) -> _Colour:
     """A colour that follows from the name. It gives way only if another of `classes` would look the same."""
     return _colours(tuple(classes) or (label,))[label]
 
-
-@cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
-    # matplotlib ships a font that covers many scripts; finding it needs no import.
-    matplotlib = Path(find_spec("matplotlib").origin).parent  # type: ignore[union-attr, arg-type]
-    return ImageFont.truetype(matplotlib / "mpl-data/fonts/ttf/DejaVuSans.ttf", size)
+# %% ../nbs/30_viz.ipynb #23967e59
+_font = cache(ImageFont.truetype)
 
 
-def _chip(
-    pen: ImageDraw.ImageDraw, chip: Sequence[float], text: str, colour: _Colour, font: ImageFont.FreeTypeFont
-) -> None:
-    pen.rectangle(list(chip), colour, "black")
-    light = 0.3 * colour[0] + 0.6 * colour[1] + 0.1 * colour[2] > 110
-    pen.text((chip[0] + 3, (chip[1] + chip[3]) / 2), text, "black" if light else "white", font, "lm")
+class _Text:
+    def __init__(self, text: str, size: int) -> None:
+        self.runs = [(run, _font(file, size)) for run, file in font_runs(text)]
+        self.size = size
+        self.chip_wh = (sum(font.getlength(run) for run, font in self.runs) + 6, size * 1.3)
+
+    def write(self, pen: ImageDraw.ImageDraw, left: float, top: float, ink: str) -> None:
+        left += 3
+        for run, font in self.runs:
+            pen.text((left, top + self.size), run, ink, font, anchor="ls")  # on one baseline
+            left += font.getlength(run)
+
+    def chip(self, pen: ImageDraw.ImageDraw, left: float, top: float, colour: _Colour) -> None:
+        (width, height), (red, green, blue) = self.chip_wh, colour
+        pen.rectangle([left, top, left + width, top + height], colour, "black")
+        is_light = 0.3 * red + 0.6 * green + 0.1 * blue > 110
+        self.write(pen, left, top, "black" if is_light else "white")
+
+# %% ../nbs/30_viz.ipynb #6fd757e6
+def _free_place(box: np.ndarray, chip_wh: tuple[float, float], taken: np.ndarray, size_wh: Size) -> np.ndarray | None:
+    (x1, y1, x2, y2), (width, height) = box, chip_wh
+    corners = np.array([(x1, y1 - height), (x1, y1), (x1, y2 - height), (x1, y2), (x2 - width, y1 - height)])
+    corners = np.minimum(corners, np.array(size_wh) - chip_wh - 1).clip(0)
+    places = np.hstack([corners, corners + chip_wh])
+    free = places[intersection(places, taken).sum(1) == 0]
+    return free[0] if len(free) else None
+
+# %% ../nbs/30_viz.ipynb #7c27502e
+_MOST_LABELS = 60
+_MOST_COVERED = 0.15  # of the picture
+
+
+def _label(pen: ImageDraw.ImageDraw, objects: Objects, size_wh: Size) -> None:
+    size, room = max(11, max(size_wh) // 55), _MOST_COVERED * size_wh[0] * size_wh[1]
+    taken, unnamed = np.zeros((0, 4)), set()
+    for box, label, score in zip(objects.boxes, objects.labels, objects.scores):
+        place = None
+        if len(objects) <= _MOST_LABELS and area(taken).sum() < room:
+            text = _Text(label[:40] if np.isnan(score) else f"{label[:40]} {score:.2f}", size)
+            place = _free_place(box, text.chip_wh, taken, size_wh)
+        if place is None:
+            unnamed.add(label)
+        else:
+            left, top, _, _ = place
+            text.chip(pen, left, top, class_colour(label, objects.classes))
+            taken = np.vstack([taken, place])
+    for row, label in enumerate(sorted(unnamed)):
+        key = _Text(f"{label[:40]} × {objects.labels.count(label)}", size)
+        key.chip(pen, 0, row * key.chip_wh[1], class_colour(label, objects.classes))
+
+# %% ../nbs/30_viz.ipynb #f8fba6ed
+_SMALLEST_CANVAS = 320
+
+
+def _outline(pen: ImageDraw.ImageDraw, box: np.ndarray, colour: _Colour | str, width: int) -> None:
+    (x1, y1), (x2, y2) = np.sort(box.reshape(2, 2), axis=0).tolist()  # even if the box is inside out
+    pen.rectangle([x1 - 1, y1 - 1, x2 + 1, y2 + 1], outline="black", width=width + 2 if width > 1 else 1)
+    pen.rectangle([x1, y1, x2, y2], outline=colour, width=width)
 
 
 def draw(image: ImageLike, objects: Objects, longest: int | None = None) -> Image.Image:
@@ -71,60 +118,39 @@ def draw(image: ImageLike, objects: Objects, longest: int | None = None) -> Imag
     objects = objects[np.argsort(-np.nan_to_num(objects.scores), kind="stable")]
     picture = picture.resize(size_wh, Image.Resampling.BILINEAR)
     pen, line = ImageDraw.Draw(picture), 1 + round(max(size_wh) / (400 if len(objects) < 30 else 1000))
-    for box, label, ignored in reversed(list(zip(objects.boxes, objects.labels, objects.ignored))):
-        outline, width = [*np.minimum(box[:2], box[2:]), *np.maximum(box[:2], box[2:])], 1 if ignored else line
-        pen.rectangle((outline + np.array([-1, -1, 1, 1])).tolist(), None, "black", width + 2 * (width > 1))
-        pen.rectangle(outline, None, "silver" if ignored else class_colour(label, objects.classes), width)
+    best_last = objects[::-1]
+    for box, label, ignored in zip(best_last.boxes, best_last.labels, best_last.ignored):
+        if ignored:
+            _outline(pen, box, "silver", width=1)
+        else:
+            _outline(pen, box, class_colour(label, objects.classes), line)
     _label(pen, objects[~objects.ignored], size_wh)
     return picture
 
-
-def _label(pen: ImageDraw.ImageDraw, objects: Objects, size_wh: tuple[int, int]) -> None:
-    font = _font(max(11, max(size_wh) // 55))
-    height, taken, unnamed = font.size * 1.3, np.zeros((0, 4)), set()
-    for (x1, y1, x2, y2), label, score in zip(objects.boxes, objects.labels, objects.scores):
-        text = printable(label)[:40] + ("" if np.isnan(score) else f" {score:.2f}")
-        width = font.getlength(text) + 6
-        spots = np.array([(x1, y1 - height), (x1, y1), (x1, y2 - height), (x1, y2), (x2 - width, y1 - height)])
-        spots = np.minimum(spots, np.array(size_wh) - (width, height) - 1).clip(0)
-        chips = np.hstack([spots, spots + (width, height)])
-        free = np.flatnonzero(intersection(chips, taken).sum(1) == 0)
-        if len(free) and len(objects) <= _MOST_LABELS and area(taken).sum() < 0.15 * size_wh[0] * size_wh[1]:
-            _chip(pen, chips[free[0]], text, class_colour(label, objects.classes), font)
-            taken = np.vstack([taken, chips[free[0]]])
-        else:
-            unnamed.add(label)
-    for row, label in enumerate(sorted(unnamed)):
-        text = f"{printable(label)[:40]} × {objects.labels.count(label)}"
-        _chip(
-            pen,
-            (0, row * height, font.getlength(text) + 6, (row + 1) * height),
-            text,
-            class_colour(label, objects.classes),
-            font,
-        )
-
-# %% ../nbs/30_viz.ipynb #542e2633
+# %% ../nbs/30_viz.ipynb #fffdb4e2
 def image_grid(pictures: Sequence[Image.Image], columns: int = 3, titles: Sequence[str] = ()) -> Image.Image:
     """Pictures in rows, each under its title if there are any."""
-    columns, gap, title = max(1, min(columns, len(pictures))), 6, 20 * bool(titles)
-    width, height = np.max([picture.size for picture in pictures], 0) + (gap, gap + title)
-    sheet = Image.new("RGB", (width * columns - gap, height * -(-len(pictures) // columns) - gap), "white")
+    columns = max(1, min(columns, len(pictures)))
+    rows, gap, title_height = ceil(len(pictures) / columns), 6, 20 if titles else 0
+    width = max(picture.width for picture in pictures)
+    height = max(picture.height for picture in pictures) + title_height
+    sheet = Image.new("RGB", ((width + gap) * columns - gap, (height + gap) * rows - gap), "white")
     for i, picture in enumerate(pictures):
-        cell = Image.new("RGB", (width - gap, height - gap), "white")
-        cell.paste(picture, ((cell.width - picture.width) // 2, title))
+        cell = Image.new("RGB", (width, height), "white")
+        cell.paste(picture, ((width - picture.width) // 2, title_height))
         if titles:
-            ImageDraw.Draw(cell).text((2, 2), printable(titles[i]), "black", _font(13))
-        sheet.paste(cell, (i % columns * width, i // columns * height))
+            _Text(titles[i], size=13).write(ImageDraw.Draw(cell), 0, 2, "black")
+        row, column = divmod(i, columns)
+        sheet.paste(cell, (column * (width + gap), row * (height + gap)))
     return sheet
 
-
+# %% ../nbs/30_viz.ipynb #75232498
 def side_by_side(image: ImageLike, truth: Objects, found: Objects, longest: int = 320) -> Image.Image:
     """The truth beside the prediction."""
     picture = load_image(image)
     return image_grid([draw(picture, truth, longest), draw(picture, found, longest)], 2, ["truth", "predicted"])
 
-
+# %% ../nbs/30_viz.ipynb #5ad4290c
 def show(picture: Image.Image, figsize: tuple[float, float] | None = None) -> None:
     """Show a picture through matplotlib, as fastai's `show_` methods do. `figsize` is in inches."""
     from matplotlib import pyplot

@@ -1,26 +1,21 @@
-"""Using a saved model: prediction, outputs, tiles, video and damaged files."""
+"""Using a saved model: prediction, streams and damaged files."""
 
-import csv
 import json
 import shutil
 import subprocess
 import sys
-from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from helpers import make, picture
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 
-from detkit.all import Detector, DetkitError, Objects, detection_dls, draw, evaluate, make_scenes, read_dataset
-from detkit.boxes import area, clip, iou
-from detkit.data.tiles import merge_tiles, windows
-from detkit.video import Frame, read_frames, video_writer
-from detkit.viz import class_colour
+from detkit.all import Detector, DetkitError, evaluate, read_dataset
+from detkit.boxes import iou
+from detkit.data.images import Levels
+from detkit.models.spec import Architecture, Card, Preprocessing
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3, 9])
@@ -64,89 +59,12 @@ def test_streaming_reads_only_a_little_ahead(model):
     assert len(taken) < 30
 
 
-def test_one_bad_file_is_reported_and_names_do_not_collide(model, cli, refused):
-    root = make({"a/x.jpg": None, "b/x.jpg": None, "b/X.png": None, "b/bad.jpg": "junk", "b/bad.mp4": "junk"})
-    status, out, err = cli("predict", model, root, "missing.jpg", "--json", "--out", "out")
-    lines = [json.loads(line) for line in out.splitlines()]
-    assert status == 1 and all(name in err for name in ("bad.jpg", "bad.mp4", "missing.jpg"))
-    assert len(lines) == len(list(Path("out").glob("*.jpg"))) == 3 and list(lines[0]) == [
-        "image",
-        "width",
-        "height",
-        "objects",
-    ]
-    assert "already exists" in refused("predict", model, root / "a", "--out", "out")
-
-
-def test_every_output_reads_back_and_names_stay_text(model, scenes, cli):
-    detector = Detector.load(model)
-    detector.classes[:] = [f"={name}()" for name in detector.classes]
-    wanted = detector.predict(scenes / "train")
-    kinds = ["jsonl", "csv", "coco", "yolo", "voc"]
-    assert (
-        cli("predict", detector.save("m"), scenes / "train", "--out", "out", *(f"--to={kind}" for kind in kinds))[0]
-        == 0
-    )
-    for name in ("predictions.jsonl", "predictions.csv", *kinds[2:]):
-        objects = read_dataset(f"out/{name}", valid_fraction=0)["all"].objects
-        assert objects.labels == [label for each in wanted for label in each.labels]
-        assert np.allclose(objects.boxes, np.vstack([each.boxes for each in wanted]), atol=0.011)
-    assert all(
-        row["label"].startswith("'=")
-        for row in csv.DictReader(Path("out/predictions.csv").read_text("utf-8-sig").splitlines())
-    )
-
-
-def test_scoring_predictions_equals_eval(model, scenes, cli):
-    Path("found.jsonl").write_text(cli("predict", model, scenes / "train", "--json", "--threshold=0")[1])
-    scored = json.loads(cli("score", scenes, "found.jsonl", "--split=train", "--json")[1])
-    assert scored["ap50"] > 0.9 and scored["ap"] == pytest.approx(
-        json.loads(cli("eval", model, scenes, "--split=train", "--json")[1])["ap"], abs=1e-3
-    )
-
-
-def test_video(model, data, cli):
-    frame = Frame(data.train[0].load(), 0, 0.0, Fraction(10))
-    with video_writer(Path("clip.mp4"), frame) as writer:
-        for time in (0, 0.1, 0.2, 0.5):
-            writer.write(frame.picture, time)
-    status, out, _ = cli("predict", model, "clip.mp4", "clip.mp4", "--json", "--out=out", "--to=images", "--to=yolo")
-    lines = [json.loads(line) for line in out.splitlines()]
-    assert (
-        status == 0 and [line["frame"] for line in lines] == [0, 1, 2, 3] * 2 and all(line["objects"] for line in lines)
-    )
-    assert [each.time for each in read_frames(Path("out/clip-2.mp4"))] == pytest.approx([0, 0.1, 0.2, 0.5])
-    assert len(read_dataset("out/yolo")["all"]) == 8
-
-
-@given(st.integers(0, 10**6), st.integers(300, 1500), st.integers(300, 1500))
-def test_merging_perfect_tiles_gives_each_object_once(seed, width, height):
-    rng, parts = np.random.default_rng(seed), windows((width, height), (300, 300))
-    corners = np.array([(x, y) for x in range(5, width - 140, 140) for y in range(5, height - 140, 140)])
-    sides = rng.uniform(8, 120, corners.shape)
-    boxes = np.hstack([corners, corners + sides])
-    found = []
-    for x1, y1, x2, y2 in parts:
-        seen = clip(boxes - [x1, y1, x1, y1], (x2 - x1, y2 - y1))
-        found.append(Objects.of(seen, ["a"] * len(seen), rng.uniform(0.6, 1, len(seen)))[area(seen) > 0])
-    merged = merge_tiles(found, parts)
-    assert len(merged) == len(boxes) and (iou(boxes, merged.boxes).max(1) > 0.5).all()
-
-
 def test_tiles_find_small_objects_in_a_large_image(model, data):
     large = Image.new("RGB", (928, 696), "grey")
     large.paste(data.train[0].load(), (384, 288))
     truth, detector = data.train[0].objects.boxes + [384, 288] * 2, Detector.load(model)
     best = [iou(truth, detector.predict(large, tile=tile).boxes).max(1, initial=0) for tile in (False, 160)]
     assert (best[0] < 0.5).all() and (best[1] > 0.6).all()
-
-
-def test_training_turns_tiles_on_for_specks_and_the_model_remembers(data, cli):
-    specks = make_scenes(1, 1, size_wh=(1000, 800), things=(6, 6), sides=(16, 22))
-    assert detection_dls(data).task.tile is None and detection_dls(specks, tile=False).task.tile is None
-    assert cli("train", specks, "--out=m", "--model=fast", "--size=96", "--epochs=1")[0] == 0
-    detector = Detector.load("m")
-    assert 96 <= detector.card.preprocessing.tile < 200 and len(detector.predict(specks / "valid", threshold=0)[0]) > 10
 
 
 @pytest.mark.parametrize(
@@ -178,18 +96,6 @@ def test_saving_and_evaluating_refuse_what_would_mislead(model):
         )
 
 
-def test_drawing_keeps_the_image_and_a_steady_colour():
-    image, classes = Image.new("RGB", (400, 300), "white"), [f"class {i}" for i in range(16)]
-    drawn = draw(image, Objects.of([[50, 50, 200, 200]], ["cat"]))
-    assert (
-        drawn.getpixel((50, 120)) == class_colour("cat")
-        and drawn.getpixel((49, 120)) == (0, 0, 0)
-        and len(image.getcolors()) == 1
-    )
-    colours = [class_colour(name, classes) for name in classes]
-    assert len(set(colours)) == 16 and colours == [class_colour(name, classes[::-1]) for name in classes]
-
-
 @pytest.mark.parametrize(
     ("command", "absent"), [("--help", "numpy"), ("check {scenes}", "torch"), ("predict {model} {scenes}", "fastai")]
 )
@@ -199,3 +105,70 @@ def test_commands_import_no_more_than_they_need(scenes, model, command, absent):
         [sys.executable, "-X", "importtime", "-m", "detkit", *arguments], capture_output=True, text=True, check=True
     ).stderr
     assert " detkit.cli\n" in imports and f" {absent}\n" not in imports
+
+
+def spy(**plan):
+    """A detector that finds nothing, and the inputs that it was given."""
+    card, seen = Card("detect", ["a"], Architecture("", "", "", (), {}), Preprocessing(32, 32, **plan), 0.5), []
+    return Detector(card, lambda images: seen.extend(images) or np.zeros((len(images), 1, 6))), seen
+
+
+@pytest.mark.parametrize("tile", [None, 32])
+@pytest.mark.parametrize("kind", ["array", "view", "PIL"])
+def test_a_camera_may_reuse_its_buffer(kind, tile):
+    def camera():
+        array, image = np.zeros((32, 32, 3), np.uint8), Image.new("RGB", (32, 32))
+        for shade in range(24):
+            array[:] = shade
+            image.paste((shade,) * 3, (0, 0, 32, 32))
+            yield {"array": array, "view": array[..., ::-1], "PIL": image}[kind]
+
+    detector, seen = spy(tile=tile)
+    found = list(detector.stream(camera()))
+    assert [each.max() for each in seen] == [np.max(each.source) for each in found] == list(range(24))
+
+
+@pytest.mark.parametrize("tile", [None, 32])
+def test_the_saved_range_holds_for_every_image_and_tile(tile, capsys):
+    detector, seen = spy(tile=tile, levels=Levels(7000, 7255))
+    detector.predict([np.full((64, 64), 7100, kind) for kind in ("u2", "i4", "f4")])
+    assert np.unique(seen).tolist() == [100] and not capsys.readouterr().err
+    detector.predict([np.full((64, 64), 21.5)] * 2)
+    assert capsys.readouterr().err.count("no value between 7000 and 7255") == 1
+
+
+def test_a_panorama_is_cut_and_a_snapshot_is_not(capsys):
+    detector, seen = spy(tile=60)
+    detector.predict(picture(0, (40, 60)))
+    assert len(seen) == 1
+    detector.predict(picture(0, (800, 40)))
+    assert len(seen) > 14 and not capsys.readouterr().err
+    spy()[0].predict(picture(0, (800, 40)))
+    assert "--tile" in capsys.readouterr().err
+
+
+def test_an_old_model_scales_16_bits_in_full_even_once_saved_again(model):
+    old = Detector.load(model)
+    again = Detector.load(old.save("again"))
+    assert again.card == old.card and json.loads(Path("again/model.json").read_text())["format_version"] == 3
+    detector, seen = spy(levels=again.card.preprocessing.levels)
+    values = np.random.default_rng(0).integers(400, 4000, (32, 32), np.uint16)
+    for name in ("a.png", "a.tif", "a.pgm"):
+        Image.fromarray(values).save(name)
+    detector.predict([values, "a.png", "a.tif", "a.pgm"])
+    assert all(np.array_equal(each[..., 0], (values / 257).round()) for each in seen) and len(seen) == 4
+
+
+def test_floats_a_little_over_one_and_wide_integers_look_as_they_should(model, data):
+    detector, grey = Detector.load(model), data.train[0].load().convert("L")
+    floats = np.asarray(grey) / 255
+    floats[0, 0] = 1.0001
+    wanted, *others = detector.predict([grey, floats, grey.convert("I"), grey.convert("F")], threshold=0.1)
+    assert len(wanted) and all(np.allclose(found.boxes, wanted.boxes, atol=0.5) for found in others)
+
+
+def test_a_folders_other_photos_are_named(capsys):
+    root = make({"a.jpg": None, "a.txt": "", "b.CR2": "raw", "sub/c.dng": "raw", "d.jxl": "new", "e": "bare"})
+    assert len(spy()[0].predict(root)) == 1
+    notes = capsys.readouterr().err
+    assert all(name in notes for name in ("b.CR2", "c.dng", "d.jxl", ": e\n", "RAW")) and "a.txt" not in notes

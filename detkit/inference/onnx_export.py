@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['export_onnx']
 
-# %% ../../nbs/inference/01_onnx_export.ipynb #53a9c70c
+# %% ../../nbs/inference/01_onnx_export.ipynb #935c79b8
+import copy
 import warnings
 from pathlib import Path
 from typing import Any
@@ -13,24 +14,31 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves, tree_map
 
-from .._support.files import PathLike, staged, unused
+from .._support.files import PathLike, core_count, staged, unused
 from .._support.messages import DetkitError, quiet, require
+from ..box_ops import SCORE
 from ..data.images import load_squished
 from ..data.scenes import make_scene
 from ..detector import Detector
 from ..models.network import Network
 
-# %% ../../nbs/inference/01_onnx_export.ipynb #46e16779
+# %% ../../nbs/inference/01_onnx_export.ipynb #9a2c3814
+def _is_real(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.is_floating_point()
+
+
 class _Whole(nn.Module):
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = network
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.network.head.decode(self.network(images))
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        raw = self.network(images)
+        return self.network.head.decode(raw), *filter(_is_real, tree_leaves(raw))
 
-
+# %% ../../nbs/inference/01_onnx_export.ipynb #9e7dd7b2
 def _traced(network: Network, images: np.ndarray) -> Any:
     try:
         with quiet("torch.onnx", "onnxscript", "onnx_ir"), warnings.catch_warnings(action="ignore"), torch.no_grad():
@@ -44,32 +52,73 @@ def _traced(network: Network, images: np.ndarray) -> Any:
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
-        raise DetkitError(
-            "This backbone cannot be exported to ONNX: " + str(error.__cause__ or error).partition("\n")[0]
-        ) from error
+        cause = str(error.__cause__ or error).partition("\n")[0]
+        raise DetkitError(f"This model's backbone or head cannot be exported to ONNX: {cause}") from error
     model = program.model_proto
     for part in (*model.graph.node, *model.graph.value_info, model.graph):
         del part.metadata_props[:]  # stack traces, with this computer's paths
     return model
 
-
-def _unmatched(rows: np.ndarray, others: np.ndarray) -> int:
-    """How many of one image's detections have no twin, to half a pixel and 0.002 in score."""
-    rows = rows[rows[:, 4] > 0]
-    return int((~(np.abs(rows[:, None] - others) <= [0.5, 0.5, 0.5, 0.5, 0.002, 0]).all(2).any(1)).sum())
+# %% ../../nbs/inference/01_onnx_export.ipynb #51a820ef
+def _mismatch(detail: str) -> DetkitError:
+    return DetkitError(f"The exported model does not match the original ({detail}), so it was not written")
 
 
-def _verify(network: Network, exported: Detector, images: np.ndarray) -> None:
-    for batch in (images[:1], images):
-        wanted, got = network.detect(batch), exported.run(batch)
-        strays = sum(_unmatched(a, b) + _unmatched(b, a) for a, b in zip(wanted, got))
-        # A score at the floor, or an overlap at the limit, can fall either way.
-        if len(got) != len(batch) or strays > 0.02 * 2 * (wanted[..., 4] > 0).sum():
-            raise DetkitError(
-                f"The exported model does not match the original ({strays} detections differ), so it was not written"
-            )
+@torch.no_grad()
+def _check_raw_outputs(network: Network, model: Any, images: np.ndarray) -> None:
+    runtime = require("onnxruntime", "onnx")
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = core_count(), 4
+    try:
+        session = runtime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        _, *theirs = session.run(None, {"images": images})
+    except Exception as error:  # ONNX Runtime's errors share no narrower base
+        raise _mismatch("it does not run: " + str(error).partition("\n")[0]) from error
+    _, *ours = _Whole(network)(torch.from_numpy(images))
+    for wanted, got in zip((each.numpy() for each in ours), theirs):
+        largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
+        if wanted.shape != got.shape or not np.allclose(got, wanted, rtol=0, atol=0.002 * largest):
+            raise _mismatch("the head's outputs differ")
+
+# %% ../../nbs/inference/01_onnx_export.ipynb #f4812f8a
+def _has_twin(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Which of one image's detections are among `others`, to half a pixel and 0.002 in score."""
+    tolerance = [0.5, 0.5, 0.5, 0.5, 0.002, 0]  # box, score, class
+    return (np.abs(rows[:, None] - others) <= tolerance).all(2).any(1)
 
 
+def _strays(got: np.ndarray, trials: list[np.ndarray]) -> int:
+    """How many of one image's detections are missing from `got`, or in it with no tie to explain them."""
+    got, *trials = (rows[rows[:, SCORE] > 0] for rows in (got, *trials))
+    settled = trials[0]
+    for rows in trials:
+        settled = settled[_has_twin(settled, rows)]
+    open_places = max(map(len, trials)) - len(settled)
+    missing, extra = (~_has_twin(settled, got)).sum(), (~_has_twin(got, settled)).sum()
+    return int(missing + max(0, extra - open_places))
+
+# %% ../../nbs/inference/01_onnx_export.ipynb #2a874cc4
+@torch.no_grad()
+def _noisy_detections(network: Network, images: np.ndarray, count: int = 16) -> list[np.ndarray]:
+    raw, generator = network(torch.from_numpy(images)), torch.Generator().manual_seed(0)
+
+    def shaken(value: Any) -> Any:
+        if not _is_real(value):
+            return value
+        return value + 1e-4 * value.abs().median() * torch.randn(value.shape, generator=generator)
+
+    return [network.head.decode(tree_map(shaken, raw)).numpy() for _ in range(count)]
+
+
+def _check_detections(network: Network, exported: Detector, images: np.ndarray) -> None:
+    trials = _noisy_detections(network, images)
+    for count in (1, len(images)):
+        got = exported.run(images[:count])
+        strays = sum(_strays(rows, [trial[image] for trial in trials]) for image, rows in enumerate(got))
+        if len(got) != count or strays > 0.02 * (trials[0][:count, :, SCORE] > 0).sum():
+            raise _mismatch(f"{strays} detections differ")
+
+# %% ../../nbs/inference/01_onnx_export.ipynb #6d223b1e
 def export_onnx(detector: Detector, path: PathLike) -> Path:
     """Write `detector` to a new `.onnx` file, after checking that the file's detections equal the model's."""
     if not str(path).lower().endswith(".onnx"):
@@ -79,13 +128,14 @@ def export_onnx(detector: Detector, path: PathLike) -> Path:
     path = unused(path)
     for module in ("onnx", "onnxscript", "onnxruntime"):
         require(module, "onnx")
-    network = Network(detector.card).eval()
-    network.load_state_dict(detector.network.state_dict())
+    network = copy.deepcopy(detector.network).cpu().float().eval()
     network.full_precision = True
     images = np.stack([load_squished(make_scene(seed)[0], detector.card.preprocessing.size_wh)[0] for seed in range(3)])
     model = _traced(network, images[:2])
+    _check_raw_outputs(network, model, images)
+    del model.graph.output[1:]
     model.metadata_props.add(key="detkit", value=detector.card.to_json())
     with staged(path) as draft:
         draft.write_bytes(model.SerializeToString())
-        _verify(network, Detector.load(draft), images)
+        _check_detections(network, Detector.load(draft), images)
     return path

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['OnnxModel']
 
-# %% ../../nbs/inference/00_onnx_runtime.ipynb #947e6048
+# %% ../../nbs/inference/00_onnx_runtime.ipynb #9dea6192
 import os
 from collections.abc import Iterator
 from functools import cached_property
@@ -17,10 +17,9 @@ import numpy as np
 
 from .._support.files import PathLike, core_count, in_threads
 from .._support.messages import DetkitError, require
-from ..memory import reuse_freed_memory
 from ..models.spec import parse_card
 
-# %% ../../nbs/inference/00_onnx_runtime.ipynb #8b009f3c
+# %% ../../nbs/inference/00_onnx_runtime.ipynb #220d0bf1
 class OnnxModel:
     """A file that `export_onnx` wrote. Call it with (B, H, W, 3) bytes for (B, K, 6) detections."""
 
@@ -28,7 +27,6 @@ class OnnxModel:
         self._runtime = require("onnxruntime", "onnx")
         if not os.path.isfile(path):
             raise DetkitError(f"{path}: no such file")
-        reuse_freed_memory()
         self._content = Path(path).read_bytes()
         try:
             self._session = self._open(core_count())
@@ -53,9 +51,16 @@ class OnnxModel:
 
     def each(self, images: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
         """The (K, 6) detections of each (H, W, 3) image, in order."""
-        cores, start = core_count(), list(islice(images, max(2, core_count())))
-        many = len(start) >= cores > 1 and self._session.get_providers() == ["CPUExecutionProvider"]
-        session = self._one_core if many else self._session
-        return in_threads(
-            lambda image: session.run(None, {"images": image[None]})[0][0], chain(start, images), cores * many
-        )
+        cores = core_count()
+        start = list(islice(images, cores))
+        is_on_cpu = self._session.get_providers() == ["CPUExecutionProvider"]
+        if is_on_cpu and cores > 1 and len(start) == cores:
+            session, workers = self._one_core, cores
+        else:
+            session, workers = self._session, 0
+
+        def detect(image: np.ndarray) -> np.ndarray:
+            (batch,) = session.run(None, {"images": image[None]})
+            return batch[0]
+
+        return in_threads(detect, chain(start, images), workers)

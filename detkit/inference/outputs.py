@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['OUTPUTS', 'spreadsheet_text', 'write_predictions']
 
-# %% ../../nbs/inference/02_outputs.ipynb #757c7c42
+# %% ../../nbs/inference/02_outputs.ipynb #13dfb5a1
 import csv
 import json
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -21,26 +22,20 @@ from ..boxes import Objects
 from ..data.images import load_image
 from ..data.samples import Dataset, ImageRecord, Sample, Split
 from ..detector import Prediction
-from ..formats.convert import WRITERS, write_dataset
+from ..formats.convert import WRITERS, check_writable, write_dataset
 from ..video import video_writer
 
-# %% ../../nbs/inference/02_outputs.ipynb #145726ec
+# %% ../../nbs/inference/02_outputs.ipynb #8f103c6d
 _Write = Callable[[Prediction], Any]
 
 
-def _path(found: Prediction) -> Path | None:
-    return Path(found.source) if isinstance(found.source, str | Path) else None
-
-
 def _stem(found: Prediction) -> str:
-    return path.stem if (path := _path(found)) else "image"
+    stem = found.path.stem if found.path else "image"
+    while len(os.fsencode(stem)) > 220:
+        stem = stem[:-1]
+    return stem
 
-
-def spreadsheet_text(text: str) -> str:
-    """`text` with an apostrophe before it if a spreadsheet would take it for a formula. detkit's reader removes it."""
-    return "'" + text if re.match(r"\s*[-=+@]|['\t\r]", text) else text
-
-
+# %% ../../nbs/inference/02_outputs.ipynb #2a3126da
 @contextmanager
 def _drawn(out: Path, classes: list[str]) -> Iterator[_Write]:
     name, video = UniqueNames(), None
@@ -58,11 +53,20 @@ def _drawn(out: Path, classes: list[str]) -> Iterator[_Write]:
 
         yield write
 
-
+# %% ../../nbs/inference/02_outputs.ipynb #52afe4e6
 @contextmanager
 def _json_lines(out: Path, classes: list[str]) -> Iterator[_Write]:
     with open(out / "predictions.jsonl", "w", encoding="utf-8") as file:
         yield lambda found: print(json.dumps(found.to_json()), file=file)
+
+# %% ../../nbs/inference/02_outputs.ipynb #582bf1cd
+def spreadsheet_text(text: str) -> str:
+    """`text` with an apostrophe before it if a spreadsheet would take it for a formula. detkit's reader removes it."""
+    return "'" + text if re.match(r"\s*[-=+@]|['\t\r]", text) else text
+
+# %% ../../nbs/inference/02_outputs.ipynb #9af1db01
+_IMAGE_COLUMNS = ["image", "frame", "width", "height"]
+_OBJECT_COLUMNS = ["label", "score", "xmin", "ymin", "xmax", "ymax"]
 
 
 @contextmanager
@@ -70,17 +74,17 @@ def _table(out: Path, classes: list[str]) -> Iterator[_Write]:
     # The byte-order mark tells Excel that the names are UTF-8.
     with open(out / "predictions.csv", "w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
         table = csv.writer(file)
-        table.writerow(["image", "frame", "width", "height", "label", "score", "xmin", "ymin", "xmax", "ymax"])
+        table.writerow(_IMAGE_COLUMNS + _OBJECT_COLUMNS)
 
         def write(found: Prediction) -> None:
             line = found.to_json()
             image = [spreadsheet_text(line["image"] or ""), line.get("frame"), *found.size_wh]
             rows = [[spreadsheet_text(each["label"]), each["score"], *each["box"]] for each in line["objects"]]
-            table.writerows(image + row for row in rows or [[""] * 6])
+            table.writerows(image + row for row in rows or [[""] * len(_OBJECT_COLUMNS)])
 
         yield write
 
-
+# %% ../../nbs/inference/02_outputs.ipynb #f5139425
 @contextmanager
 def _pre_labels(out: Path, classes: list[str], format: str) -> Iterator[_Write]:
     samples: list[Sample] = []
@@ -88,10 +92,10 @@ def _pre_labels(out: Path, classes: list[str], format: str) -> Iterator[_Write]:
         name = UniqueNames()
 
         def write(found: Prediction) -> None:
-            if (path := _path(found)) is None or found.frame:
-                path = Path(
-                    scratch, name(_stem(found) + (f"-{found.frame.number:06d}" if found.frame else "")) + ".jpg"
-                )
+            path = found.path
+            if path is None or found.frame:
+                stem = f"{_stem(found)}-{found.frame.number:06d}" if found.frame else _stem(found)
+                path = Path(scratch, f"{name(stem)}.jpg")
                 load_image(found.image).save(path, quality=95)
             objects = Objects(found.boxes, found.ids, classes, found.scores, found.flags)
             samples.append(Sample(ImageRecord(str(path), known_wh=found.size_wh), objects))
@@ -99,29 +103,63 @@ def _pre_labels(out: Path, classes: list[str], format: str) -> Iterator[_Write]:
         yield write
         write_dataset(Dataset(classes, {"train": Split.of(samples, classes)}), out, format)
 
+# %% ../../nbs/inference/02_outputs.ipynb #ece08339
+@contextmanager
+def _keeping_errors(kind: str, errors: dict[str, str], source: Path | None = None) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # of the disk, an encoder or a format
+        cause = " ".join(str(getattr(error, "strerror", None) or error).split())
+        errors.setdefault(kind, f"{source}: {cause}" if source else cause)
 
+
+@contextmanager
+def _isolated(kind: str, output: AbstractContextManager[_Write], errors: dict[str, str]) -> Iterator[_Write]:
+    """`output`, with its first error put in `errors` instead of raised. Errors of the caller's pass through."""
+    with ExitStack() as stack:
+        write: _Write | None = None
+        with _keeping_errors(kind, errors):
+            write = stack.enter_context(output)
+
+        def write_or_keep_error(found: Prediction) -> None:
+            if write is not None:
+                with _keeping_errors(kind, errors, found.path):
+                    write(found)
+
+        yield write_or_keep_error
+        with _keeping_errors(kind, errors):
+            stack.close()
+
+# %% ../../nbs/inference/02_outputs.ipynb #4182a79c
 _STREAMS = {"images": _drawn, "jsonl": _json_lines, "csv": _table}
 OUTPUTS = [*_STREAMS, *WRITERS]
 
-# %% ../../nbs/inference/02_outputs.ipynb #8d8de6f6
+
 def write_predictions(
     predictions: Iterable[Prediction], classes: list[str], out: PathLike, kinds: Sequence[str] = ("images", "jsonl")
 ) -> Path:
     """Write each of `kinds` into the new folder `out`. A dataset fills `out`, or a subfolder if not alone."""
-    if unknown := set(kinds) - set(OUTPUTS):
-        raise DetkitError(f"Cannot write '{unknown.pop()}'. Choose from: {', '.join(OUTPUTS)}")
     out, kinds = unused(out, folder=True).absolute(), list(dict.fromkeys(kinds))
-    out.mkdir(parents=True, exist_ok=True)
+    outputs, errors = {}, dict[str, str]()
+    for kind in kinds:
+        if kind in _STREAMS:
+            outputs[kind] = _STREAMS[kind](out, classes)
+        elif kind in WRITERS:
+            check_writable(classes, kind)
+            outputs[kind] = _pre_labels(out / kind if len(kinds) > 1 else out, classes, kind)
+        else:
+            raise DetkitError(f"Cannot write '{kind}'. Choose from: {', '.join(OUTPUTS)}")
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise DetkitError(f"Cannot write {out}: {error.strerror}") from error
     with ExitStack() as stack:
-        writers = [
-            stack.enter_context(
-                _STREAMS[kind](out, classes)
-                if kind in _STREAMS
-                else _pre_labels(out / kind if len(kinds) > 1 else out, classes, kind)
-            )
-            for kind in kinds
-        ]
+        writers = [stack.enter_context(_isolated(kind, output, errors)) for kind, output in outputs.items()]
         for found in predictions:
             for write in writers:
                 write(found)
+    if errors:
+        failures = "; ".join(f"{kind} ({cause})" for kind, cause in errors.items())
+        whole = ", ".join(kind for kind in kinds if kind not in errors) or "nothing"
+        raise DetkitError(f"Could not write all of: {failures}. Written whole in {out}: {whole}")
     return out
