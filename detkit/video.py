@@ -77,7 +77,7 @@ def _turn_of(matrix: np.ndarray) -> Turn:
         return Turn(swap_axes=True, mirror_x=c < 0, mirror_y=b < 0)
     return Turn(mirror_x=a < 0, mirror_y=d < 0)
 
-# %% ../nbs/31_video.ipynb #f29887c5
+# %% ../nbs/31_video.ipynb #6bb96c63
 def _upright(decoded: Any, turn: Turn) -> Image.Image:
     return turn.apply(Image.fromarray(decoded.to_ndarray(format="rgb24")))
 
@@ -90,7 +90,7 @@ def _decode(path: Path, near_time: float | None = None) -> Generator[Frame, None
     """Frames from the start, or from a key frame before `near_time`. They are numbered from there."""
     av = require("av", "video")
     try:
-        with open(path, "rb") as file, av.open(file, options={"format_whitelist": _CONTAINERS}) as video:
+        with open(path, "rb") as file, av.open(file, container_options={"format_whitelist": _CONTAINERS}) as video:
             if not video.streams.video:
                 raise DetkitError(f"{path}: has no video in it")
             stream, turn = video.streams.video[0], Turn()

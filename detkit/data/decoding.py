@@ -147,7 +147,7 @@ def _from_tiff(path: PathLike, files: ExitStack) -> Stored:
     bands, turn = _tiff_bands(page), _ORIENTATIONS.get(page.tags.valueof("Orientation", 1), Turn())
     return Stored((page.imagewidth, page.imagelength), turn, values=lambda: _tiff_values(page, bands), is_tiff=True)
 
-# %% ../../nbs/data/00_decoding.ipynb #1ef1f456
+# %% ../../nbs/data/00_decoding.ipynb #876f7ab9
 HEIC_SUFFIXES = (".heic", ".heif", ".hif")
 RAW_SUFFIXES = (
     *(".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dng", ".erf", ".gpr", ".iiq", ".kdc", ".mrw", ".nef"),
@@ -184,7 +184,7 @@ def _from_file(path: PathLike, files: ExitStack, prefer_pillow: bool) -> Stored:
         raise ValueError("a camera's RAW file. Export it as JPEG or TIFF")
     try:
         image = files.enter_context(Image.open(path))
-    except UnidentifiedImageError:
+    except (UnidentifiedImageError, ValueError):
         with open(path, "rb") as file:
             start = file.read(12)
         if start.startswith(_TIFF_STARTS):

@@ -20,6 +20,10 @@ COLOUR = np.asarray(picture(0, (60, 40)))
 GREY = COLOUR[..., 0]
 
 
+def write_colour(name, values):
+    (tifffile if name.endswith(".tif") else imagecodecs).imwrite(name, values)
+
+
 def warm_square(low, high, kind):
     """A cold scene with a lukewarm and a warm object."""
     values = np.full((60, 90), low, kind)
@@ -68,12 +72,13 @@ def test_too_many_bands_is_named_as_the_cause(kind, layout, bands):
         load_image("a.tif")
 
 
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
 @pytest.mark.parametrize("name", ["a.png", "a.tif", "a.heic"])
 def test_a_damaged_file_gets_one_line(name):
     if name == "a.heic":
         pillow_heif.from_pillow(picture(0)).save(name)
     else:
-        imagecodecs.imwrite(name, COLOUR * np.uint16(99))
+        write_colour(name, COLOUR.astype(np.uint16) * 99)
     whole = Path(name).read_bytes()
     for length in (4, 9, 20, 60, 150, len(whole) // 2):
         Path(name).write_bytes(whole[:length])
@@ -147,7 +152,7 @@ def test_an_ordinary_picture_is_the_same_in_any_type(levels, brightness):
 
 @pytest.mark.parametrize("name", ["a.png", "a.tif"])
 def test_old_models_get_16_bit_colour_as_pillow_reads_it(name):
-    imagecodecs.imwrite(name, values := COLOUR * np.uint16(15))
+    write_colour(name, values := COLOUR.astype(np.uint16) * 15)
     assert np.array_equal(load_image(name, FULL_RANGE), values >> 8)
 
 

@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 import onnx
 import pytest
+import tifffile
 import torch
 from helpers import TINY
 
@@ -124,7 +125,8 @@ def test_the_manuals_script_follows_the_saved_range(exported, data, name, mode, 
     entry.value = msgspec.structs.replace(card, preprocessing=plan, threshold=0.1).to_json()
     onnx.save(file, "deep.onnx")
     options = {"photometric": "rgb"} if (name, mode) == ("a.tif", "RGB") else {}
-    imagecodecs.imwrite(name, np.asarray(data.train[0].load().convert(mode), kind) + 7700, **options)
+    writer = tifffile if name == "a.tif" else imagecodecs
+    writer.imwrite(name, np.asarray(data.train[0].load().convert(mode), kind) + 7700, **options)
     check_the_manuals_script("deep.onnx", name, *(["imagecodecs"] if mode == "L" else []))
 
 
