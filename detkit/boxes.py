@@ -14,7 +14,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-# %% ../nbs/00_boxes.ipynb #aa752fe6
+# %% ../nbs/00_boxes.ipynb #2ebef7e9
 Size = tuple[int, int]  # width, height
 DIFFICULT = 1  # flags of objects that count as neither hit nor miss
 CROWD = 2
@@ -52,8 +52,9 @@ class Objects:
     def from_rows(cls, rows: ArrayLike, classes: Sequence[str]) -> Self:
         """Predictions from a model's (K, 6) rows of box, score and class. Rows that score 0 are padding."""
         table = np.asarray(rows, float)
-        table = table[table[:, 4] > 0]
-        return cls(table[:, :4], table[:, 5].astype(int), classes, table[:, 4], np.zeros(len(table), np.uint8))
+        boxes, (scores, ids) = table[:, :4], table[:, 4:].T
+        real = scores > 0
+        return cls(boxes[real], ids[real].astype(int), classes, scores[real], np.zeros(real.sum(), np.uint8))
 
     @property
     def labels(self) -> list[str]:
@@ -79,13 +80,15 @@ class Objects:
         return replace(self, boxes=boxes)
 
     def __repr__(self) -> str:
-        lines = [
-            f"  {label}{'' if np.isnan(score) else f' {score:.2f}'} at {box.round(1).tolist()}"
-            for label, score, box in zip(self.labels[:10], self.scores, self.boxes)
-        ]
-        return "\n".join([f"{type(self).__name__} ({len(self)})", *lines, *["  ..."] * (len(self) > 10)])
+        lines = [f"{type(self).__name__} ({len(self)})"]
+        for label, score, box in zip(self.labels[:10], self.scores, self.boxes):
+            name = label if np.isnan(score) else f"{label} {score:.2f}"
+            lines.append(f"  {name} at {box.round(1).tolist()}")
+        if len(self) > 10:
+            lines.append("  ...")
+        return "\n".join(lines)
 
-
+# %% ../nbs/00_boxes.ipynb #67468b73
 def join_objects(parts: Sequence[Objects], classes: Sequence[str]) -> Objects:
     """All of `parts` as one, in order."""
     parts = [Objects.of([], [], classes=classes), *parts]
@@ -94,35 +97,37 @@ def join_objects(parts: Sequence[Objects], classes: Sequence[str]) -> Objects:
     )
     return Objects(boxes, ids, classes, scores, flags)
 
-# %% ../nbs/00_boxes.ipynb #cc10f7bb
+# %% ../nbs/00_boxes.ipynb #f848b0cf
 def area(boxes: np.ndarray) -> np.ndarray:
     """Areas of (..., 4) boxes; 0 for a box that is inside out."""
-    return (boxes[..., 2] - boxes[..., 0]).clip(0) * (boxes[..., 3] - boxes[..., 1]).clip(0)
+    x1, y1, x2, y2 = np.moveaxis(boxes, -1, 0)
+    return (x2 - x1).clip(0) * (y2 - y1).clip(0)
 
-
+# %% ../nbs/00_boxes.ipynb #2818f96c
 def clip(boxes: np.ndarray, size_wh: ArrayLike) -> np.ndarray:
     """The part of each box that lies in an image of this size."""
     return boxes.clip(0, np.tile(size_wh, 2))
 
-
+# %% ../nbs/00_boxes.ipynb #dd4e87bb
 def intersection(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """(N, M) areas shared by each of `a` and each of `b`."""
-    width = np.minimum(a[:, None, 2], b[:, 2]) - np.maximum(a[:, None, 0], b[:, 0])
-    height = np.minimum(a[:, None, 3], b[:, 3]) - np.maximum(a[:, None, 1], b[:, 1])
+    (ax1, ay1, ax2, ay2), (bx1, by1, bx2, by2) = a.T[:, :, None], b.T
+    width = np.minimum(ax2, bx2) - np.maximum(ax1, bx1)
+    height = np.minimum(ay2, by2) - np.maximum(ay1, by1)
     return width.clip(0) * height.clip(0)
 
-
+# %% ../nbs/00_boxes.ipynb #c6913ac2
 def iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """(N, M) intersection over union of each of `a` with each of `b`."""
     shared = intersection(a, b)
     return shared / (area(a)[:, None] + area(b) - shared).clip(1e-12)
 
-
+# %% ../nbs/00_boxes.ipynb #1bc92d3e
 def to_xywh(boxes: np.ndarray) -> np.ndarray:
     """(N, 4) boxes as COCO has them: top left corner, width, height."""
     return np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])
 
-
+# %% ../nbs/00_boxes.ipynb #407f95dd
 def enclosing(points: ArrayLike, degrees: float = 0, pivot: ArrayLike | None = None) -> list[float]:
     """The box around (x, y) points, after turning them clockwise about `pivot` (by default their mean)."""
     xy = np.asarray(points, float).reshape(-1, 2)
@@ -132,12 +137,12 @@ def enclosing(points: ArrayLike, degrees: float = 0, pivot: ArrayLike | None = N
         xy = (xy - centre) @ np.array([[cos, sin], [-sin, cos]]) + centre
     return [*xy.min(0).tolist(), *xy.max(0).tolist()]
 
-
+# %% ../nbs/00_boxes.ipynb #bbdec03e
 def corners(x1: float, y1: float, x2: float, y2: float) -> list[tuple[float, float]]:
     """A box's four corners."""
     return [(x1, y1), (x2, y1), (x2, y2), (x1, y2)]
 
-
+# %% ../nbs/00_boxes.ipynb #cca447fb
 def around_ellipse(x: float, y: float, radius_x: float, radius_y: float, degrees: float = 0) -> list[float]:
     """The tight box around a turned ellipse."""
     cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))

@@ -5,46 +5,74 @@
 # %% auto #0
 __all__ = ['make_parser', 'main']
 
-# %% ../nbs/61_cli.ipynb #669da3a8
+# %% ../nbs/61_cli.ipynb #556fd631
 import argparse
 import atexit
 import gc
 import io
 import json
 import os
+import signal
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 import detkit
 
 if TYPE_CHECKING:
     from detkit.data.samples import Dataset
+    from detkit.detector import Detector
 
-# %% ../nbs/61_cli.ipynb #177ca773
+# %% ../nbs/61_cli.ipynb #95a8aea0
 def _read(args: argparse.Namespace, **options: Any) -> "Dataset":
     from detkit.dataset import read_dataset
 
     return read_dataset(
-        args.data, args.format, args.images, voc_origin=args.voc_origin, raw_pixels=args.raw_pixels, **options
+        args.data,
+        format=args.format,
+        images=args.images,
+        voc_origin=args.voc_origin,
+        raw_pixels=args.raw_pixels,
+        no_label_file=args.no_label_file,
+        **options,
     )
 
+# %% ../nbs/61_cli.ipynb #e11ff4b9
+def _limit_threads() -> None:
+    torch = sys.modules.get("torch")  # an ONNX model does without it
+    if torch is not None:
+        from detkit._support.files import core_count
 
+        if (cores := core_count()) < torch.get_num_threads():
+            torch.set_num_threads(cores)
+
+
+def _load(model: str) -> "Detector":
+    from detkit.detector import Detector
+
+    detector = Detector.load(model)
+    _limit_threads()
+    return detector
+
+# %% ../nbs/61_cli.ipynb #2aa5624a
 def _print_scores(scores: dict[str, Any], as_json: bool) -> None:
     from detkit.analysis.evaluation import format_scores
 
     print(json.dumps(scores) if as_json else format_scores(scores))
 
-
+# %% ../nbs/61_cli.ipynb #1bd313dc
 def _demo(args: argparse.Namespace) -> None:
     from detkit.demo import run_demo
 
+    _limit_threads()
     scores, picture = run_demo(args.out, args.task, args.epochs)
     _print_scores(scores, as_json=False)
     print(f"\nSee its predictions in {picture}")
 
-
+# %% ../nbs/61_cli.ipynb #a6a15d99
 def _check(args: argparse.Namespace) -> None:
     from detkit.data.checks import check_dataset
 
@@ -61,59 +89,51 @@ def _convert(args: argparse.Namespace) -> None:
     write_dataset(data, args.out, args.to)
     note(f"{Check(data, data.problems).summary()}\nWrote {args.out}")
 
-
+# %% ../nbs/61_cli.ipynb #f55ed07f
 def _train(args: argparse.Namespace) -> None:
     data = _read(args)  # before the slow imports, so that a mistyped path is refused at once
     from detkit._support.messages import is_first_process
     from detkit.training.train import Options, train_model
 
+    _limit_threads()
     choices = {name: getattr(args, name) for name in Options.__dataclass_fields__}
     row = train_model(data, args.out, args.resume, args.skip_unreadable, started=args.started, **choices)
     if is_first_process():
-        _print_scores(
-            {name: row[name] for name in ("ap50", "ap", "accuracy", "l1", "iou", "hit_rate") if name in row},
-            as_json=False,
-        )
+        shown = ("ap50", "ap", "accuracy", "l1", "iou", "hit_rate")
+        _print_scores({name: row[name] for name in shown if name in row}, as_json=False)
         print(f"Saved the model of epoch {row['epoch']} in {args.out}")
 
-
+# %% ../nbs/61_cli.ipynb #daca124b
 def _eval(args: argparse.Namespace) -> None:
     from detkit._support.files import unused
     from detkit.analysis.evaluation import choose_split, predict_split, score_task
     from detkit.analysis.interpret import DetectionInterpretation
     from detkit.analysis.report import write_report
-    from detkit.detector import Detector
 
-    report, split, detector = (
-        args.report and unused(args.report),
-        choose_split(_read(args), args.split),
-        Detector.load(args.model),
-    )
+    report = unused(args.report) if args.report else None
+    split = choose_split(_read(args), args.split)
+    detector = _load(args.model)
     truth, found = predict_split(detector, split, args.tile)
     if report:
         write_report(DetectionInterpretation(truth, found, detector.threshold), report)
     _print_scores(score_task(detector.card.task, truth, found), args.json)
 
-
+# %% ../nbs/61_cli.ipynb #ac46fbda
 def _score(args: argparse.Namespace) -> None:
     from detkit.analysis.evaluation import score_file
 
-    _print_scores(
-        score_file(
-            _read(args, valid_fraction=0.2 if args.split else 0), args.detections, args.split, args.max_detections
-        ),
-        args.json,
-    )
+    truth = _read(args) if args.split else _read(args, valid_fraction=0)
+    _print_scores(score_file(truth, args.detections, args.split, args.max_detections), args.json)
 
-
+# %% ../nbs/61_cli.ipynb #4dfcd111
 def _predict(args: argparse.Namespace) -> int:
     from detkit._support.messages import DetkitError, note, progress
-    from detkit.detector import Detector, Prediction, expand_sources, is_video
+    from detkit.detector import Prediction, expand_sources, is_video
     from detkit.inference.outputs import write_predictions
 
     if args.to and not args.out:
         raise DetkitError("--to needs --out, the folder to write into")
-    detector, sources, failures = Detector.load(args.model), list(expand_sources(args.sources)), []
+    detector, sources, failures = _load(args.model), list(expand_sources(args.sources)), []
 
     def report(error: DetkitError) -> None:
         failures.append(str(error))
@@ -133,12 +153,11 @@ def _predict(args: argparse.Namespace) -> int:
             pass
     return 1 if failures else 0
 
-
+# %% ../nbs/61_cli.ipynb #cdb529a8
 def _export(args: argparse.Namespace) -> None:
-    from detkit.detector import Detector
     from detkit.inference.onnx_export import export_onnx
 
-    print(f"Wrote {export_onnx(Detector.load(args.model), args.file)}, whose detections match the model's")
+    print(f"Wrote {export_onnx(_load(args.model), args.file)}, whose detections match the model's")
 
 
 def _cache(args: argparse.Namespace) -> None:
@@ -149,23 +168,25 @@ def _cache(args: argparse.Namespace) -> None:
         clear_cache()
     print(cache_folder(), *(f"  {name:10}{size / 1e9:8.2f} GB" for name, size in cache_usage().items()), sep="\n")
 
-# %% ../nbs/61_cli.ipynb #fac1fcb4
-def _scale(text: str) -> float | str:
-    return text if text == "auto" else float(text)
+# %% ../nbs/61_cli.ipynb #3c9a4ca9
+_TASKS = ["detect", "largest"]
+_FORMATS = ["coco", "yolo", "voc"]
+_OUTPUTS = ["images", "jsonl", "csv", *_FORMATS]
+_VOC_ORIGINS = ["zero", "devkit", "roboflow"]
 
-
+# %% ../nbs/61_cli.ipynb #2831b5ab
 def _add_data(command: argparse.ArgumentParser, name: str = "DATA") -> None:
     command.add_argument("data", metavar=name, help="a folder, a zip, a label file or a data.yaml")
     add = command.add_argument_group("reading the data").add_argument
     add("--format", help="which labels to read, where there are several kinds")
     add("--images", metavar="DIR", help="the images' folder, if it is elsewhere or there are several")
-    add(
-        "--voc-origin",
-        choices=["zero", "devkit", "roboflow"],
-        default="zero",
-        help="for VOC files that count pixels from 1",
-    )
+    add("--voc-origin", choices=_VOC_ORIGINS, default="zero", help="for VOC files that count pixels from 1")
     add("--raw-pixels", action="store_true", help="the boxes were drawn without the EXIF rotation applied")
+    add(
+        "--no-label-file",
+        choices=["background", "skip"],
+        help="an image without a label file has no objects (background), or is not labelled yet (skip)",
+    )
 
 
 def _add_tiles(command: argparse.ArgumentParser, default: str) -> None:
@@ -174,11 +195,15 @@ def _add_tiles(command: argparse.ArgumentParser, default: str) -> None:
     )
     command.add_argument("--tile-size", dest="tile", type=int, metavar="PX", help="use tiles of this side")
 
+# %% ../nbs/61_cli.ipynb #a75985f6
+def _scale(text: str) -> float | str:
+    return text if text == "auto" else float(text)
+
 
 def _add_training(train: argparse.ArgumentParser) -> None:
     add, length = train.add_argument, train.add_mutually_exclusive_group()
     add("--out", required=True, metavar="DIR", help="a new folder for the model")
-    add("--task", choices=["detect", "largest"], default="detect", help="every object (default), or the largest")
+    add("--task", choices=_TASKS, default="detect", help="every object (default), or the largest")
     add(
         "--model",
         default="accurate",
@@ -187,6 +212,7 @@ def _add_training(train: argparse.ArgumentParser) -> None:
     )
     length.add_argument("--epochs", type=int, metavar="N", help="passes over the images (default: by the data's size)")
     length.add_argument("--minutes", type=float, metavar="M", help="fit the whole command into this time")
+    add("--unfreeze", type=int, metavar="N", help="then train the whole model, backbone too, for N epochs")
     add("--size", type=int, metavar="PX", help="the input's longer side")
     add("--seed", type=int, default=0, metavar="N")
     add("--resume", action="store_true", help="go on with the interrupted run in --out")
@@ -206,7 +232,16 @@ def _add_training(train: argparse.ArgumentParser) -> None:
     add("--unlabelled", metavar="DIR", help="images for the teacher to label")
     add("--skip-unreadable", action="store_true", help="leave out images that cannot be decoded")
 
+# %% ../nbs/61_cli.ipynb #ddd8252f
+def _add_predicting(predict: argparse.ArgumentParser) -> None:
+    add = predict.add_argument
+    add("sources", nargs="+", metavar="SOURCE")
+    add("--threshold", type=float, metavar="T", help="the lowest score to report (default: the model's own)")
+    add("--out", metavar="DIR", help="a new folder to write into")
+    add("--to", action="append", choices=_OUTPUTS, help="what to write; repeat for several (default: images and jsonl)")
+    _add_tiles(predict, "as trained")
 
+# %% ../nbs/61_cli.ipynb #81ac1ca7
 def make_parser() -> argparse.ArgumentParser:
     """The parser of all commands."""
     parser = argparse.ArgumentParser("detkit", description="Object detection for fastai. Start with: detkit demo")
@@ -226,14 +261,14 @@ def make_parser() -> argparse.ArgumentParser:
 
     demo = command(_demo, "train on generated scenes in about a minute")
     demo.add_argument("--out", metavar="DIR", help="a new folder (default: detkit-demo)")
-    demo.add_argument("--task", choices=["detect", "largest"], default="detect")
+    demo.add_argument("--task", choices=_TASKS, default="detect")
     demo.add_argument("--epochs", type=int, default=10, metavar="N")
 
     _add_data(command(_check, "count a dataset and list what is wrong with it", as_json=True))
 
     _add_data(convert := command(_convert, "write a dataset in another format"))
     convert.add_argument("out", metavar="OUT", help="a new folder")
-    convert.add_argument("--to", required=True, choices=["coco", "yolo", "voc"])
+    convert.add_argument("--to", required=True, choices=_FORMATS)
 
     _add_data(train := command(_train, "train a model"))
     _add_training(train)
@@ -250,41 +285,83 @@ def make_parser() -> argparse.ArgumentParser:
         "--max-detections", type=int, metavar="N", help="of a class in an image (default: 100, or all in dense scenes)"
     )
 
-    predict = command(_predict, "find objects in images, folders and videos", model=True, as_json=True)
-    predict.add_argument("sources", nargs="+", metavar="SOURCE")
-    predict.add_argument(
-        "--threshold", type=float, metavar="T", help="the lowest score to report (default: the model's own)"
-    )
-    predict.add_argument("--out", metavar="DIR", help="a new folder to write into")
-    kinds = ["images", "jsonl", "csv", "coco", "yolo", "voc"]
-    predict.add_argument(
-        "--to", action="append", choices=kinds, help="what to write; repeat for several (default: images and jsonl)"
-    )
-    _add_tiles(predict, "as trained")
+    _add_predicting(command(_predict, "find objects in images, folders and videos", model=True, as_json=True))
 
     command(_export, "write a model as one ONNX file", model=True).add_argument("file", metavar="FILE.onnx")
-    command(_cache, "show the cache's place and size").add_argument("--clear", action="store_true", help="empty it")
+    command(_cache, "show the cache's place and size").add_argument(
+        "--clear", action="store_true", help="remove what detkit wrote there"
+    )
     return parser
 
+# %% ../nbs/61_cli.ipynb #b29493a0
+class _Stopped(KeyboardInterrupt):
+    """Raised by a signal, whose number is its argument."""
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Run a command, and return its exit status."""
-    args = make_parser().parse_args(argv, argparse.Namespace(started=time.monotonic()))
-    from detkit._support.messages import DetkitError, printable
 
+@contextmanager
+def _signals_interrupt() -> Iterator[None]:
+    last = -float("inf")
+
+    def stop(number: int, frame: object) -> None:
+        nonlocal last
+        if time.monotonic() - last > 10:  # `timeout` and shells signal twice, which must not cut the tidying short
+            last = time.monotonic()
+            raise _Stopped(number)
+
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
+    if threading.current_thread() is not threading.main_thread():
+        numbers = []
+    numbers = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]  # `nohup` ignores one
+    try:
+        for number in numbers:
+            signal.signal(number, stop)
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+# %% ../nbs/61_cli.ipynb #a2d49b2f
+def _tune_process() -> None:
+    from detkit.memory import reuse_freed_memory
+
+    reuse_freed_memory()
     # Searching torch's many objects for garbage would cost over a second, while it is imported and on exit.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a class name need not fit the terminal's code page
-    try:
-        return args.run(args) or 0
-    except BrokenPipeError:  # as after `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
-    except (DetkitError, OSError) as error:
-        print(f"detkit: {printable(str(error))}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        print("detkit: interrupted", file=sys.stderr)
-        return 130
+
+# %% ../nbs/61_cli.ipynb #9f51fd98
+def _failure(error: BaseException, args: argparse.Namespace) -> tuple[str, int] | None:
+    from detkit._support.messages import DetkitError, is_out_of_memory
+
+    if isinstance(error, KeyboardInterrupt):
+        number = error.args[0] if isinstance(error, _Stopped) else signal.SIGINT
+        return "interrupted", 128 + number
+    if is_out_of_memory(error):
+        advice = "a smaller --size or --bs, or --model fast" if args.run is _train else "smaller or fewer images"
+        return f"out of memory. Close other programs, or use {advice}", 1
+    if isinstance(error, DetkitError | OSError):
+        return str(error), 1
+    return None
+
+# %% ../nbs/61_cli.ipynb #5a66b940
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    args = make_parser().parse_args(argv, argparse.Namespace(started=time.monotonic()))
+    from detkit._support.messages import printable
+
+    _tune_process()
+    with _signals_interrupt():
+        try:
+            return args.run(args) or 0
+        except BrokenPipeError:  # as after `| head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 1
+        except (Exception, KeyboardInterrupt) as error:
+            if (failure := _failure(error, args)) is None:
+                raise
+    message, status = failure
+    with suppress(OSError):  # the terminal may be gone
+        print(f"detkit: {printable(message)}", file=sys.stderr)
+    return status

@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['run_demo']
 
-# %% ../nbs/60_demo.ipynb #47da582e
-from itertools import count
+# %% ../nbs/60_demo.ipynb #7ddc54aa
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +18,15 @@ from .detector import Detector
 from .training.train import train_model
 from .viz import draw, image_grid
 
-# %% ../nbs/60_demo.ipynb #e56cf8dc
+# %% ../nbs/60_demo.ipynb #4c91977c
+def _free_name(name: str) -> Path:
+    numbered = (f"{name}-{number}" for number in count(2))
+    return next(Path(each) for each in chain([name], numbered) if not Path(each).exists())
+
+# %% ../nbs/60_demo.ipynb #f7245a32
 def run_demo(out: PathLike | None = None, task: str = "detect", epochs: int = 10) -> tuple[dict[str, Any], Path]:
     """Write `data/`, `model/` and `predictions.png` to a new folder. Returns the scores and the picture's path."""
-    names = (Path("detkit-demo" + f"-{number}" * (number > 1)) for number in count(1))
-    folder = unused(out or next(name for name in names if not name.exists()), folder=True)
+    folder = unused(out or _free_name("detkit-demo"), folder=True)
     data = read_dataset(make_scenes(180, 40, folder / "data"))
     train_model(data, folder / "model", task=task, size=224 if task == "detect" else 168, epochs=epochs, views=1)
     detector = Detector.load(folder / "model")

@@ -5,42 +5,102 @@
 # %% auto #0
 __all__ = ['Entry', 'ArrayCache', 'cache_usage', 'clear_cache']
 
-# %% ../../nbs/support/03_cache.ipynb #41addc0b
+# %% ../../nbs/support/03_cache.ipynb #61b435ae
+import json
 import os
+import re
 import shutil
 import threading
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import safetensors.numpy
 
-from .files import cache_folder, cache_section, staged
+from .files import cache_folder, cache_section, file_digest, file_stamp, receipt_path, staged
 from .messages import DetkitError, note
 
-# %% ../../nbs/support/03_cache.ipynb #fb3452e2
-Entry = dict[str, np.ndarray]
-_SECTIONS = ("arrays", "unpacked", "scenes")
-_KEEP_FREE = 2 * 10**9
-
-
+# %% ../../nbs/support/03_cache.ipynb #6f5aed65
 def _budget(variable: str, default: float) -> float:
     try:
         return float(os.environ.get(variable) or default) * 1e9
     except ValueError as error:
         raise DetkitError(f"{variable} must be a number of gigabytes, not '{os.environ[variable]}'") from error
 
+# %% ../../nbs/support/03_cache.ipynb #3836425e
+_MARK = {"written_by": "detkit cache"}
 
-def _files(folder: Path) -> list[tuple[float, int, str]]:
-    """The time, size and path of each file under `folder`."""
-    found = []
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            with suppress(FileNotFoundError):  # another run may be making room
-                status = os.stat(path := os.path.join(parent, name))
-                found.append((status.st_mtime, status.st_size, path))
-    return found
+
+class _File(NamedTuple):
+    time: float
+    size: int
+    path: str
+
+
+def _inside(folder: str | Path) -> list[os.DirEntry[str]]:
+    """What is in `folder`, if it is one, less any links."""
+    try:
+        with os.scandir(folder) as entries:
+            return [entry for entry in entries if not entry.is_symlink()]
+    except OSError:
+        return []
+
+
+def _possible_entries(arrays: Path) -> Iterator[_File]:
+    for shelf in _inside(arrays):
+        for file in _inside(shelf.path):
+            if file.name[:2] == shelf.name and file.is_file():
+                with suppress(FileNotFoundError):  # another run may be making room
+                    yield _File(file.stat().st_mtime, file.stat().st_size, file.path)
+
+
+def _is_entry(path: str) -> bool:
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            mark = file.metadata()
+    except (OSError, ValueError, TypeError, safetensors.SafetensorError):
+        return False
+    # An entry without the mark is still known by a name that is a hash.
+    return mark == _MARK or (mark is None and bool(re.fullmatch("[0-9a-f]{40}", os.path.basename(path))))
+
+# %% ../../nbs/support/03_cache.ipynb #9b26bffe
+_KEEP_FREE = 2 * 10**9
+
+
+class _DiskSpace:
+    """The account of the bytes in the `arrays` section."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._budget = folder, _budget("DETKIT_CACHE_GB", 20)
+        self._started, self._used = time.time() - 1, 0
+        self._old: list[_File] | None = None  # newest first
+
+    def reserve(self, size: int) -> bool:
+        """Whether there is room for `size` more bytes, after making it if need be."""
+        if self._old is None:
+            self._old = sorted(_possible_entries(cache_section("arrays")), reverse=True)
+            self._used = sum(file.size for file in self._old)
+        while self._used + size > self._budget or shutil.disk_usage(self._folder).free < _KEEP_FREE + size:
+            if not self._old or size > self._budget:
+                return False
+            self._evict(self._old.pop())
+        self._used += size
+        return True
+
+    def _evict(self, file: _File) -> None:
+        with suppress(FileNotFoundError):
+            if _is_entry(file.path):
+                if os.path.getmtime(file.path) >= self._started:
+                    return
+                os.unlink(file.path)
+        self._used -= file.size
+
+# %% ../../nbs/support/03_cache.ipynb #10a182de
+Entry = dict[str, np.ndarray]
+_HEADER_BYTES = 400  # at most
 
 
 class ArrayCache:
@@ -49,10 +109,8 @@ class ArrayCache:
     def __init__(self) -> None:
         self._memory: dict[str, Entry] = {}
         self._memory_left = _budget("DETKIT_MEMORY_GB", 0.5)
-        self._disk_budget = _budget("DETKIT_CACHE_GB", 20)
-        self._folder, self._started = cache_folder() / "arrays", time.time() - 1
-        self._old: list[tuple[float, int, str]] | None = None  # newest first
-        self._disk_used, self._lock = 0, threading.Lock()
+        self._folder = cache_folder() / "arrays"
+        self._disk, self._lock = _DiskSpace(self._folder), threading.Lock()
         self.overflowed = False
 
     def _path(self, key: str) -> Path:
@@ -66,6 +124,7 @@ class ArrayCache:
         return key in self._memory
 
     def get(self, key: str) -> Entry | None:
+        """The entry, if there is one."""
         if key in self._memory:
             return self._memory[key]
         try:
@@ -76,11 +135,14 @@ class ArrayCache:
         return entry
 
     def put(self, key: str, entry: Entry) -> None:
+        """Keep the entry wherever there is room."""
         stored = False
         with suppress(OSError, DetkitError):  # a full or read-only disk only costs time
-            if self._make_room(sum(array.nbytes for array in entry.values()) + 400):
+            with self._lock:
+                fits = self._disk.reserve(sum(array.nbytes for array in entry.values()) + _HEADER_BYTES)
+            if fits:
                 with staged(self._path(key), durable=False) as draft:
-                    draft.write_bytes(safetensors.numpy.save(entry))
+                    draft.write_bytes(safetensors.numpy.save(entry, _MARK))
                 stored = True
         if not self._remember(key, entry) and not stored and not self.overflowed:
             self.overflowed = True
@@ -93,32 +155,67 @@ class ArrayCache:
                 self._memory[key], self._memory_left = entry, self._memory_left - size
         return fits
 
-    def _make_room(self, size: int) -> bool:
-        with self._lock:
-            if self._old is None:
-                self._old = sorted(_files(cache_section("arrays")), reverse=True)
-                self._disk_used = sum(file[1] for file in self._old)
-            while (
-                self._disk_used + size > self._disk_budget or shutil.disk_usage(self._folder).free < _KEEP_FREE + size
-            ):
-                if not self._old or size > self._disk_budget:
-                    return False
-                _, freed, path = self._old.pop()
-                with suppress(FileNotFoundError):
-                    if os.path.getmtime(path) < self._started:
-                        os.unlink(path)
-                        self._disk_used -= freed
-            self._disk_used += size
-            return True
+# %% ../../nbs/support/03_cache.ipynb #f5fb18c1
+def _on_receipt(folder: Path) -> list[Path]:
+    """The receipt first, so that a half-removed folder never counts as built. Then its files, folders and lock."""
+    try:
+        receipt = json.loads(receipt_path(folder).read_bytes())
+        stamps, folders = dict(receipt["files"]), [folder / name for name in receipt["folders"]]
+    except (OSError, ValueError, LookupError, TypeError):
+        return []
+    found = [receipt_path(folder)]
+    for name, stamp in stamps.items():
+        with suppress(OSError):
+            if file_stamp(folder / name) == stamp:
+                found.append(folder / name)
+    found += sorted(filter(Path.is_dir, folders), reverse=True)
+    return [*found, folder.with_name(f".{folder.name}.lock")]
 
-# %% ../../nbs/support/03_cache.ipynb #45b8276e
+# %% ../../nbs/support/03_cache.ipynb #3fdfe762
+def _is_draft(entry: os.DirEntry[str]) -> bool:
+    return bool(re.fullmatch(r"\.partial-[0-9a-f]{12}(\.\w+)?", entry.name))
+
+
+def _all_of(path: Path) -> list[Path]:
+    return [*sorted(path.rglob("*"), reverse=True), path]
+
+
+def _written_by_detkit(section: Path) -> Iterator[Path]:
+    """Files to remove, and after them the folders that go too if that empties them."""
+    if section.name == "arrays":
+        yield from (Path(file.path) for file in _possible_entries(section) if _is_entry(file.path))
+    for entry in _inside(section):
+        folder = section / entry.name
+        if _is_draft(entry):
+            yield from _all_of(folder)
+        elif section.name == "arrays" and re.fullmatch("[0-9a-f]{2}", entry.name) and entry.is_dir():
+            yield from (Path(file) for file in _inside(folder) if _is_draft(file))
+            yield folder
+        elif built := _on_receipt(folder):
+            yield from built
+        elif section.name == "unpacked" and re.fullmatch("[0-9a-f]{32}", entry.name) and entry.is_dir():
+            yield from (Path(file) for file in _inside(folder) if file.is_file() and file_digest(file) == entry.name)
+            yield folder
+
+# %% ../../nbs/support/03_cache.ipynb #98741add
+_SECTIONS = ("arrays", "unpacked", "scenes")
+
+
 def cache_usage() -> dict[str, int]:
-    """Bytes on disk in each section: decoded images and features, unpacked zips, generated scenes."""
-    return {name: sum(file[1] for file in _files(cache_folder() / name)) for name in _SECTIONS}
-
-
-def clear_cache() -> None:
-    """Remove those sections. Anything else in the folder stays."""
+    """Bytes that detkit keeps in each section: decoded images and features, unpacked zips, generated scenes."""
+    usage = dict.fromkeys(_SECTIONS, 0)
     for name in _SECTIONS:
-        if (cache_folder() / name).exists():
-            shutil.rmtree(cache_folder() / name)
+        for path in _written_by_detkit(cache_folder() / name):
+            with suppress(FileNotFoundError):
+                usage[name] += 0 if path.is_dir() else path.lstat().st_size
+    return usage
+
+# %% ../../nbs/support/03_cache.ipynb #c7f7b480
+def clear_cache() -> None:
+    """Remove what detkit wrote. Anything else in the folder stays, and so does a file that was edited."""
+    for name in _SECTIONS:
+        for path in _written_by_detkit(cache_folder() / name):
+            if not path.is_dir():
+                path.unlink(missing_ok=True)
+            elif not path.is_symlink() and not any(path.iterdir()):
+                path.rmdir()

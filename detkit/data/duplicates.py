@@ -40,7 +40,10 @@ def joined(groups: np.ndarray, pairs: Iterable[tuple[int, int]]) -> np.ndarray:
         groups = groups[groups]
     return groups
 
-# %% ../../nbs/data/02_duplicates.ipynb #66bbd319
+# %% ../../nbs/data/02_duplicates.ipynb #3618b237
+_READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)  # Windows opens text by default
+
+
 class FileStart(NamedTuple):
     """A checksum of a file's first 4 kB, and the file's size."""
 
@@ -53,7 +56,7 @@ def file_start(record: ImageRecord) -> FileStart | None:
     if not record.found:
         return None
     try:
-        file = os.open(record.path, os.O_RDONLY | getattr(os, "O_BINARY", 0))  # takes half the time of `open`
+        file = os.open(record.path, _READ_BYTES)  # takes half the time of `open`
     except OSError:
         return None
     try:

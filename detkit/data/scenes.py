@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['SCENE_CLASSES', 'make_scene', 'make_scenes']
 
-# %% ../../nbs/data/06_scenes.ipynb #797688d6
+# %% ../../nbs/data/06_scenes.ipynb #0f258ce1
 import colorsys
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +18,7 @@ from .._support.files import PathLike, build_once, cache_section, staged, unused
 from .._support.messages import progress
 from ..boxes import Objects, Size, area, clip, intersection, to_xywh
 
-# %% ../../nbs/data/06_scenes.ipynb #daef3afe
+# %% ../../nbs/data/06_scenes.ipynb #9a0d6bfc
 _Colour = tuple[int, int, int]
 _DARK, _PALE = (35, 35, 45), (235, 240, 245)
 
@@ -28,8 +28,7 @@ def _colour(rng: np.random.Generator, vivid: bool = True) -> _Colour:
     red, green, blue = (int(255 * part) for part in colorsys.hsv_to_rgb(rng.random(), saturation, value))
     return red, green, blue
 
-
-# Each thing is drawn on a 200-pixel square, in colours a and b, with a proportion v between 0 and 1.
+# %% ../../nbs/data/06_scenes.ipynb #0fd60932
 def _car(pen: ImageDraw.ImageDraw, a: _Colour, b: _Colour, v: float) -> None:
     pen.polygon([(35, 100), (55 + 15 * v, 55), (125 + 25 * v, 55), (165, 100)], a, _DARK, 2)
     pen.polygon([(55, 95), (66 + 12 * v, 63), (118 + 22 * v, 63), (147, 95)], _PALE)
@@ -46,6 +45,13 @@ def _house(pen: ImageDraw.ImageDraw, a: _Colour, b: _Colour, v: float) -> None:
     pen.rectangle((110, 112, 150, 145 + 10 * v), _PALE, _DARK, 3)
 
 
+def _boat(pen: ImageDraw.ImageDraw, a: _Colour, b: _Colour, v: float) -> None:
+    pen.line((100, 8, 100, 150), _DARK, 5)
+    pen.polygon([(106, 10), (106, 135), (160 + 25 * v, 135)], b, _DARK, 2)
+    pen.polygon([(94, 30 + 30 * v), (94, 135), (40, 135)], _PALE, _DARK, 2)
+    pen.polygon([(8, 146), (192, 146), (160, 185), (40, 185)], a, _DARK, 2)
+
+# %% ../../nbs/data/06_scenes.ipynb #e8125076
 def _tree(pen: ImageDraw.ImageDraw, a: _Colour, b: _Colour, v: float) -> None:
     pen.rectangle((90, 130, 110, 197), b, _DARK, 2)
     for top, reach in ((75, 55), (38, 43), (3, 30)):
@@ -69,14 +75,7 @@ def _flower(pen: ImageDraw.ImageDraw, a: _Colour, b: _Colour, v: float) -> None:
         pen.circle((100 + 38 * np.cos(angle), 65 + 38 * np.sin(angle)), 22, a, _DARK, 2)
     pen.circle((100, 65), 21, b, _DARK, 2)
 
-
-def _boat(pen: ImageDraw.ImageDraw, a: _Colour, b: _Colour, v: float) -> None:
-    pen.line((100, 8, 100, 150), _DARK, 5)
-    pen.polygon([(106, 10), (106, 135), (160 + 25 * v, 135)], b, _DARK, 2)
-    pen.polygon([(94, 30 + 30 * v), (94, 135), (40, 135)], _PALE, _DARK, 2)
-    pen.polygon([(8, 146), (192, 146), (160, 185), (40, 185)], a, _DARK, 2)
-
-
+# %% ../../nbs/data/06_scenes.ipynb #9dd7aea7
 _THINGS: dict[str, Callable[[ImageDraw.ImageDraw, _Colour, _Colour, float], None]] = {
     "boat": _boat,
     "car": _car,
@@ -97,7 +96,7 @@ def _sprite(label: str, side: float, rng: np.random.Generator) -> Image.Image:
     width, height = (np.array(sprite.size) * side / 200 * rng.uniform(0.85, 1.15, 2)).astype(int).clip(4).tolist()
     return sprite.resize((width, height), Image.Resampling.BILINEAR)
 
-
+# %% ../../nbs/data/06_scenes.ipynb #11c552d0
 def _ground(size_wh: Size, unit: float, rng: np.random.Generator) -> Image.Image:
     across, down = (2 + int(2 * side / unit) for side in size_wh)
     patches = np.array([_colour(rng, vivid=False) for _ in range(across * down)], np.uint8).reshape(down, across, 3)
@@ -106,15 +105,27 @@ def _ground(size_wh: Size, unit: float, rng: np.random.Generator) -> Image.Image
     for _ in range(int(22 * size_wh[0] * size_wh[1] / unit**2)):
         points = rng.random(2) * size_wh + rng.normal(0, unit / 12, (3, 2))
         colour, kind = (*_colour(rng, rng.random() < 0.4), int(rng.integers(70, 220))), rng.integers(4)
-        if kind == 0:
-            pen.line(points.ravel().tolist(), colour, int(rng.integers(1, 5)))
-        elif kind == 1:
-            pen.polygon(points.ravel().tolist(), colour)
-        else:
-            (pen.ellipse if kind == 2 else pen.rectangle)([*points.min(0), *points.max(0)], colour)
+        around = [*points.min(0), *points.max(0)]
+        match ("line", "triangle", "ellipse", "rectangle")[kind]:
+            case "line":
+                pen.line(points.ravel().tolist(), colour, int(rng.integers(1, 5)))
+            case "triangle":
+                pen.polygon(points.ravel().tolist(), colour)
+            case "ellipse":
+                pen.ellipse(around, colour)
+            case "rectangle":
+                pen.rectangle(around, colour)
     return ground.filter(ImageFilter.BoxBlur(rng.uniform(0, 1)))
 
-# %% ../../nbs/data/06_scenes.ipynb #1889cd17
+# %% ../../nbs/data/06_scenes.ipynb #19e9b1e8
+def _visible_box(sprite: Image.Image, left: int, top: int, size_wh: Size) -> np.ndarray:
+    """The (1, 4) box of `sprite`, once pasted at this place into a scene of this size."""
+    solid = sprite.getchannel("A").point(lambda alpha: 255 if alpha > 64 else 0)
+    corner = np.array([left, top, left, top])
+    window = clip(np.array([0, 0, *size_wh]) - corner, sprite.size)  # the scene, in pixels of the sprite
+    return np.array([solid.crop(tuple(window.tolist())).getbbox()], float) + np.tile(window[:2], 2) + corner
+
+# %% ../../nbs/data/06_scenes.ipynb #6adc0ebe
 def make_scene(
     seed: int, size_wh: Size = (320, 240), things: tuple[int, int] = (1, 6), sides: tuple[float, float] = (45, 150)
 ) -> tuple[Image.Image, Objects]:
@@ -122,29 +133,38 @@ def make_scene(
     rng = np.random.default_rng(seed)
     scene = _ground(size_wh, 1.6 * max(sides[1], 100), rng)
     boxes, labels = np.zeros((0, 4)), list[str]()
-    # Large things go behind small ones.
-    for side in np.sort(
-        np.exp(rng.uniform(np.log(sides[0]), np.log(sides[1]), rng.integers(things[0], things[1] + 1)))
-    )[::-1]:
+    count = rng.integers(things[0], things[1] + 1)
+    for side in sorted(np.exp(rng.uniform(np.log(sides[0]), np.log(sides[1]), count)), reverse=True):
         label = SCENE_CLASSES[rng.integers(len(SCENE_CLASSES))]
         sprite = _sprite(label, side, rng)
-        solid = sprite.getchannel("A").point(lambda alpha: 255 * (alpha > 64))
         for _ in range(10):
-            left, top = (rng.uniform(0.3 * side, np.array(size_wh) - 0.3 * side) - np.array(sprite.size) / 2).astype(
-                int
-            )
-            window = clip(np.array([-left, -top, size_wh[0] - left, size_wh[1] - top]), sprite.size)
-            box = np.array([solid.crop(tuple(window.tolist())).getbbox()], float) + np.tile(window[:2] + (left, top), 2)
+            centre = rng.uniform(0.3 * side, np.array(size_wh) - 0.3 * side)
+            left, top = (centre - np.array(sprite.size) / 2).astype(int).tolist()
+            box = _visible_box(sprite, left, top, size_wh)
             if (intersection(boxes, box)[:, 0] < 0.4 * area(boxes)).all():
                 scene.paste(sprite, (left, top), sprite)
                 boxes, labels = np.vstack([boxes, box]), [*labels, label]
                 break
     grain = rng.integers(-6, 7, (size_wh[1], size_wh[0], 1), np.int16)
-    return Image.fromarray((np.asarray(scene) + grain).clip(0, 255).astype(np.uint8)), Objects.of(
-        boxes, labels, classes=SCENE_CLASSES
-    )
+    pixels = (np.asarray(scene) + grain).clip(0, 255).astype(np.uint8)
+    return Image.fromarray(pixels), Objects.of(boxes, labels, classes=SCENE_CLASSES)
 
-# %% ../../nbs/data/06_scenes.ipynb #025cb84b
+# %% ../../nbs/data/06_scenes.ipynb #f98cdc57
+def _write_split(folder: Path, scenes: Iterable[tuple[Image.Image, Objects]]) -> None:
+    folder.mkdir(parents=True)
+    images, annotations = [], list[dict[str, object]]()
+    for index, (scene, objects) in enumerate(scenes):
+        name = f"{folder.name}_{index:04d}.jpg"
+        scene.save(folder / name, quality=90)
+        images.append({"id": index, "file_name": name, "width": scene.width, "height": scene.height})
+        for (x, y, width, height), class_id in zip(to_xywh(objects.boxes).tolist(), objects.ids.tolist()):
+            ids = {"id": len(annotations) + 1, "image_id": index, "category_id": class_id + 1}
+            annotations.append({**ids, "bbox": [x, y, width, height], "area": width * height, "iscrowd": 0})
+    categories = [{"id": id, "name": name} for id, name in enumerate(SCENE_CLASSES, 1)]
+    content = {"images": images, "categories": categories, "annotations": annotations}
+    folder.with_suffix(".json").write_text(json.dumps(content))
+
+# %% ../../nbs/data/06_scenes.ipynb #130a6e2e
 _VERSION = 1  # in the cached folder's name: raise it when the drawing changes
 
 
@@ -162,29 +182,9 @@ def make_scenes(
 
     def fill(draft: Path) -> None:
         for offset, (split, count) in enumerate({"train": train, "valid": valid}.items()):
-            (draft / split).mkdir(parents=True)
-            images, annotations = [], list[dict[str, object]]()
-            for index in progress(range(count), f"Drawing {split} scenes"):
-                scene, objects = make_scene((seed << 32) + 2 * index + offset, size_wh, things, sides)
-                scene.save(draft / split / f"{split}_{index:04d}.jpg", quality=90)
-                images.append(
-                    {"id": index, "file_name": f"{split}_{index:04d}.jpg", "width": scene.width, "height": scene.height}
-                )
-                for box, class_id in zip(to_xywh(objects.boxes).tolist(), objects.ids.tolist()):
-                    annotations.append(
-                        {
-                            "id": len(annotations) + 1,
-                            "image_id": index,
-                            "category_id": class_id + 1,
-                            "bbox": box,
-                            "area": box[2] * box[3],
-                            "iscrowd": 0,
-                        }
-                    )
-            categories = [{"id": id, "name": name} for id, name in enumerate(SCENE_CLASSES, 1)]
-            (draft / f"{split}.json").write_text(
-                json.dumps({"images": images, "categories": categories, "annotations": annotations})
-            )
+            seeds = [(seed << 32) + 2 * index + offset for index in range(count)]  # even for train, odd for valid
+            drawn = (make_scene(each, size_wh, things, sides) for each in progress(seeds, f"Drawing {split} scenes"))
+            _write_split(draft / split, drawn)
 
     if out is None:
         return build_once(cache_section("scenes") / name, fill)
