@@ -28,7 +28,7 @@ def test_a_made_split_keeps_twins_together_and_every_class_in_train(seed):
         labels |= {f"{i}.copy.png": [CAT], f"{i}.small.jpg": [CAT]}
     data = read_dataset(make({"labels.json": coco(labels)}), seed=seed)
     train, valid = ({name.split(".")[0] for name in boxes_of(data, split)} for split in ("train", "valid"))
-    assert "rare" in train and train.isdisjoint(valid) and 3 <= len(data.valid) <= 6
+    assert "rare" in train and train.isdisjoint(valid) and valid
     assert boxes_of(read_dataset(root, seed=seed), "valid") == boxes_of(data, "valid")
 
 

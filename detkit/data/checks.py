@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Check', 'check_dataset']
 
-# %% ../../nbs/data/05_checks.ipynb #53f057d3
+# %% ../../nbs/data/05_checks.ipynb #d9bb96e9
 import html
 import os
 from collections import Counter
@@ -17,24 +17,26 @@ import numpy as np
 
 from .._support.messages import counted, printable
 from ..boxes import area, clip
-from .duplicates import duplicate_groups, thumbnails
-from .images import ImageError, is_turned
-from .samples import Dataset, ImageRecord, Problem, Split
+from .duplicates import thumbnails
+from .images import ImageError
+from .samples import Dataset, Problem, Split
+from .splits import split_leaks
 from ..dataset import repeated_boxes
+from ..formats.blockers import Blocker
+from ..formats.sizes import fit_sizes
 from ..plots import Figure, bar_chart, histogram, inline_image
 
-# %% ../../nbs/data/05_checks.ipynb #6854eb62
+# %% ../../nbs/data/05_checks.ipynb #7a10d543
+def _image_problems(data: Dataset) -> Iterator[Problem]:
+    records = [record for split in data.splits.values() for record in split.records if record.found]
+    pictures = thumbnails(records)
+    for record, picture in zip(records, pictures):
+        if isinstance(picture, ImageError):
+            yield Problem(picture.kind, record.path, picture.reason)
+    yield from split_leaks(data, pictures)
+
+# %% ../../nbs/data/05_checks.ipynb #0fcb96f2
 _SLACK = 1.5  # pixels by which rounding, or counting from 1, can push a box over the edge
-
-
-def _size_problem(record: ImageRecord) -> Iterator[Problem]:
-    declared, actual = record.declared_wh, record.known_wh
-    if declared and actual and declared != actual:
-        name = os.path.basename(record.path)
-        message = f"declares {declared[0]}x{declared[1]} for {name}, which is {actual[0]}x{actual[1]}"
-        if declared == actual[::-1] and is_turned(record.path):
-            message += " when upright. If the boxes are of the unrotated pixels, use raw_pixels=True (--raw-pixels)"
-        yield Problem("size_mismatch", record.label_file, message)
 
 
 def _box_problems(split: Split) -> Iterator[Problem]:
@@ -52,7 +54,7 @@ def _box_problems(split: Split) -> Iterator[Problem]:
             message = f"'{label}' at {boxes[row].round(1).tolist()} {what} {os.path.basename(record.path)}"
             yield Problem(kind, record.label_file, f"{record.unit} {split.places[row]}: {message}")
 
-
+# %% ../../nbs/data/05_checks.ipynb #9b8f64b5
 def _class_problems(data: Dataset, everything: Split) -> Iterator[Problem]:
     used, first_rows = np.unique(everything.objects.ids, return_index=True)
     first_use = dict(zip(used.tolist(), zip(everything.owners[first_rows], everything.places[first_rows])))
@@ -71,24 +73,48 @@ def _class_problems(data: Dataset, everything: Split) -> Iterator[Problem]:
         if class_id not in trained:
             yield problem("class_not_in_train", class_id, f"the class '{name}' has no box in train")
 
+# %% ../../nbs/data/05_checks.ipynb #e0b21bf0
+def _ignored(split: Split) -> int:
+    return int(split.objects.ignored.sum())
 
-def _image_problems(data: Dataset) -> Iterator[Problem]:
-    found = [(name, record) for name, split in data.splits.items() for record in split.records if record.found]
-    records = [record for _, record in found]
-    pictures = thumbnails(records)
-    for record, picture in zip(records, pictures):
-        if isinstance(picture, ImageError):
-            yield Problem(picture.kind, record.path, picture.reason)
-        yield from _size_problem(record)
-    for (name, record), first in zip(found, duplicate_groups(records, pictures)):
-        if found[first][0] != name:
-            yield Problem(
-                "split_overlap",
-                record.path,
-                f"is in {name}, and is the same image as {records[first].path} in {found[first][0]}",
-            )
 
-# %% ../../nbs/data/05_checks.ipynb #5cf25681
+def _class_counts(data: Dataset) -> dict[str, list[int]]:
+    """For each split, the boxes of each class that are not ignored."""
+    return {
+        name: np.bincount(split.objects.ids[~split.objects.ignored], minlength=len(data.classes)).tolist()
+        for name, split in data.splits.items()
+    }
+
+
+def _class_table(data: Dataset) -> list[str]:
+    rows = list(zip(data.classes, zip(*_class_counts(data).values())))
+    if any(ignored := tuple(map(_ignored, data.splits.values()))):
+        rows.append(("(ignored)", ignored))
+    width = max(map(len, ["class", *(name for name, _ in rows)]))
+    lines = [f"{'class':{width}}" + "".join(f"{name:>9}" for name in data.splits)]
+    return lines + [f"{name:{width}}" + "".join(f"{count:>9,}" for count in counts) for name, counts in rows]
+
+# %% ../../nbs/data/05_checks.ipynb #26a71c05
+def _headline(data: Dataset) -> str:
+    parts = []
+    for name, split in data.splits.items():
+        ignored = f" ({_ignored(split):,} of them ignored: crowd or difficult)" if _ignored(split) else ""
+        parts.append(f"{name}: {split}{ignored}")
+    return f"{data.format}, {counted(len(data.classes), 'class')}. {'; '.join(parts)}"
+
+
+def _problem_list(problems: list[Problem], most_of_a_kind: int | None = None) -> list[str]:
+    lines = [counted(len(problems), "problem")]
+    for kind, count in Counter(problem.kind for problem in problems).items():
+        shown = [f"  {problem}" for problem in problems if problem.kind == kind][:most_of_a_kind]
+        lines += [f"{kind} ({count:,})", *shown]
+        if len(shown) < count:
+            lines.append("  ... the rest are in .problems")
+    if blockers := [problem for problem in problems if isinstance(problem, Blocker)]:
+        lines += ["", f"Training and converting stop at {counted(len(blockers), 'problem')}, first: {blockers[0]}"]
+    return lines
+
+# %% ../../nbs/data/05_checks.ipynb #af69005e
 @dataclass(frozen=True)
 class Check:
     """A dataset's counts and problems. It prints as text, and shows with plots in a notebook."""
@@ -104,17 +130,12 @@ class Check:
     def readable_data(self) -> Dataset:
         """The dataset without those images."""
         bad = {problem.file for problem in self.unreadable}
-        splits = {
-            name: split.take([r.path not in bad for r in split.records]) for name, split in self.data.splits.items()
-        }
+        splits = {name: each.take([r.path not in bad for r in each.records]) for name, each in self.data.splits.items()}
         return replace(self.data, splits={name: split for name, split in splits.items() if len(split)})
 
     def class_counts(self) -> dict[str, list[int]]:
-        """For each split, the boxes of each class."""
-        return {
-            name: np.bincount(split.objects.ids, minlength=len(split.classes)).tolist()
-            for name, split in self.data.splits.items()
-        }
+        """For each split, the boxes of each class that are not ignored."""
+        return _class_counts(self.data)
 
     def box_sides(self) -> np.ndarray:
         """The square root of each box's area, in pixels."""
@@ -122,61 +143,46 @@ class Check:
 
     def to_json(self) -> dict[str, Any]:
         """What `detkit check --json` prints."""
+        splits = self.data.splits
         return {
             "format": self.data.format,
             "classes": self.data.classes,
-            "splits": {
-                name: {"images": len(split), "boxes": len(split.objects)} for name, split in self.data.splits.items()
-            },
+            "splits": {name: {"images": len(split), "boxes": len(split.objects)} for name, split in splits.items()},
+            "ignored": {name: _ignored(split) for name, split in splits.items()},
             "problems": [asdict(problem) for problem in self.problems],
+            "stops": [asdict(problem) for problem in self.problems if isinstance(problem, Blocker)],
         }
 
     def summary(self) -> str:
         """The short form: the splits, and the first problem of each kind."""
-        splits = "; ".join(f"{name}: {split}" for name, split in self.data.splits.items())
-        lines = [f"{self.data.format}, {counted(len(self.data.classes), 'class')}. {splits}"]
         first = {problem.kind: problem for problem in reversed(self.problems)}
-        lines += [
-            f"  {kind} ({count:,}), such as {first[kind]}"
-            for kind, count in Counter(p.kind for p in self.problems).items()
-        ]
-        return "\n".join(map(printable, lines))
-
-    def _lines(self, problems_per_kind: int | None = None) -> list[str]:
-        counts, width = self.class_counts(), max(map(len, ["class", *self.data.classes]))
-        lines = [self.summary().partition("\n")[0], "", f"{'class':{width}}" + "".join(f"{name:>9}" for name in counts)]
-        lines += [
-            f"{name:{width}}" + "".join(f"{row[i]:>9,}" for row in counts.values())
-            for i, name in enumerate(self.data.classes)
-        ]
-        if len(sides := self.box_sides()):
-            smallest, median, largest = np.percentile(sides, [0, 50, 100])
-            lines += ["", f"Box sides in pixels: smallest {smallest:.0f}, median {median:.0f}, largest {largest:.0f}"]
-        lines += ["", counted(len(self.problems), "problem")]
-        for kind, count in Counter(problem.kind for problem in self.problems).items():
-            shown = [f"  {problem}" for problem in self.problems if problem.kind == kind][:problems_per_kind]
-            lines += [f"{kind} ({count:,})", *shown, *["  ... the rest are in .problems"] * (len(shown) < count)]
-        return list(map(printable, lines))
-
-    def __repr__(self) -> str:
-        return "\n".join(self._lines())
+        counts = Counter(problem.kind for problem in self.problems)
+        lines = [f"  {kind} ({count:,}), such as {first[kind]}" for kind, count in counts.items()]
+        return "\n".join(map(printable, [_headline(self.data), *lines]))
 
     def plots(self) -> list[Figure]:
         """Boxes per class, and box sizes."""
-        return [
-            bar_chart(self.data.classes, self.class_counts(), "boxes"),
-            histogram(self.box_sides(), "box side (px)"),
-        ]
+        classes = bar_chart(self.data.classes, self.class_counts(), "boxes")
+        return [classes, histogram(self.box_sides(), "box side (px)")]
+
+    def _text(self, most_of_a_kind: int | None = None) -> str:
+        lines = [_headline(self.data), "", *_class_table(self.data)]
+        if len(sides := self.box_sides()):
+            smallest, median, largest = np.percentile(sides, [0, 50, 100])
+            lines += ["", f"Box sides in pixels: smallest {smallest:.0f}, median {median:.0f}, largest {largest:.0f}"]
+        return "\n".join(map(printable, [*lines, "", *_problem_list(self.problems, most_of_a_kind)]))
+
+    def __repr__(self) -> str:
+        return self._text()
 
     def _repr_html_(self) -> str:
-        text = html.escape("\n".join(self._lines(problems_per_kind=10)))
-        return f"<pre>{text}</pre>" + "".join(
-            inline_image(figure, "A plot of the dataset's boxes") for figure in self.plots()
-        )
+        plots = "".join(inline_image(figure, "A plot of the dataset's boxes") for figure in self.plots())
+        return f"<pre>{html.escape(self._text(most_of_a_kind=10))}</pre>{plots}"
 
-
+# %% ../../nbs/data/05_checks.ipynb #d7231214
 def check_dataset(data: Dataset) -> Check:
     """Look for everything that can be wrong with a dataset. No file is changed."""
-    problems = [*data.problems, *_image_problems(data)]
+    of_images = list(_image_problems(data))
+    data = fit_sizes(data)
     everything = data["all"]
-    return Check(data, [*problems, *_box_problems(everything), *_class_problems(data, everything)])
+    return Check(data, [*data.problems, *of_images, *_box_problems(everything), *_class_problems(data, everything)])

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_coco', 'write_coco']
 
-# %% ../../nbs/formats/10_coco.ipynb #5eaf5531
+# %% ../../nbs/formats/10_coco.ipynb #ecf7d264
 import os
 from contextlib import suppress
 from itertools import chain, repeat
@@ -17,13 +17,14 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from ..boxes import CROWD, DIFFICULT, enclosing, to_xywh
-from ..data.samples import Dataset
-from .collector import Collector
-from .folder import stem
-from .text import RECORD_FAULTS, LabelFileError, is_set, read_json
+from ..boxes import CROWD, DIFFICULT, corners, enclosing, to_xywh
+from ..data.samples import Dataset, Split
+from .collector import BoxTable, Collector
+from .names import stem
+from .text import LabelFileError, parse_json, read_text, record_faults
+from .values import RECORD_FAULTS, BadValue, describe_fault, is_set, number, to_corners
 
-# %% ../../nbs/formats/10_coco.ipynb #d74b5553
+# %% ../../nbs/formats/10_coco.ipynb #88754cd6
 class _Image(msgspec.Struct, gc=False):
     id: int | str
     file_name: str = ""
@@ -39,7 +40,7 @@ class _Category(msgspec.Struct):
 
 
 class _Annotation(msgspec.Struct, gc=False):
-    image_id: int | str
+    image_id: int | str | None = None
     category_id: int | str | None = None
     bbox: tuple[float, ...] | None = None
     segmentation: msgspec.Raw = msgspec.Raw(b"null")  # left unparsed: it is most of a real file
@@ -47,6 +48,7 @@ class _Annotation(msgspec.Struct, gc=False):
     iscrowd: Any = 0
     ignore: Any = 0
     score: float | None = nan
+    attributes: Any = None  # CVAT's
 
 
 class _File(msgspec.Struct):
@@ -54,22 +56,93 @@ class _File(msgspec.Struct):
     categories: list[_Category]
     annotations: list[_Annotation] = []
 
+# %% ../../nbs/formats/10_coco.ipynb #01add39c
+def _id(value: Any) -> int | str | None:
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value if value is None or isinstance(value, int) else str(value)
 
-def _outline(annotation: _Annotation) -> tuple[float, ...]:
-    """A `bbox` for an annotation that has no usable one, from its polygons; NaN if it has none."""
+
+def _number_or_nan(value: Any) -> float:
+    with suppress(BadValue):
+        return number(value)
+    return nan
+
+
+def _annotation(record: Any) -> tuple[_Annotation, str | None]:
+    """What can be taken of a record, and what is wrong with it."""
+    annotation = _Annotation()
     try:
-        x1, y1, x2, y2 = enclosing(
-            [value for polygon in msgspec.json.decode(annotation.segmentation) for value in polygon]
-        )
-    except RECORD_FAULTS:
-        return (nan,) * 4
-    return x1, y1, x2 - x1, y2 - y1
+        annotation.image_id, annotation.category_id = _id(record["image_id"]), _id(record["category_id"])
+        if not isinstance(box := record.get("bbox") or [], list):
+            raise BadValue("'bbox' is not a list of four numbers")
+        annotation.bbox = tuple(map(number, box))
+        annotation.segmentation = msgspec.Raw(msgspec.json.encode(record.get("segmentation")))
+        annotation.area, annotation.score = _number_or_nan(record.get("area")), _number_or_nan(record.get("score"))
+        annotation.iscrowd, annotation.ignore = record.get("iscrowd"), record.get("ignore")
+        annotation.attributes = record.get("attributes")
+    except RECORD_FAULTS as error:
+        return annotation, describe_fault(error)
+    return annotation, None
+
+
+def _parse(path: str, into: Collector) -> tuple[_File, dict[int, str]]:
+    """The file, and the fault of each annotation that has one, by position."""
+    text = read_text(path)
+    with suppress(msgspec.DecodeError, RecursionError):
+        return msgspec.json.decode(text, type=_File, strict=False), {}
+    loose, file = parse_json(text, path), _File([], [])
+    with record_faults(path, "its images, categories and annotations"):
+        for place, image in enumerate(loose["images"], 1):
+            with into.reading_image(path, f"image {place}"):
+                name = str(image.get("file_name") or image.get("coco_url") or "")
+                file.images.append(_Image(_id(image["id"]) or 0, name, "", image.get("width"), image.get("height")))
+        for each in loose["categories"]:
+            name = "" if each.get("name") is None else str(each["name"])
+            file.categories.append(_Category(_id(each["id"]) or 0, name, each.get("supercategory")))
+        taken = [_annotation(record) for record in loose.get("annotations") or []]
+    file.annotations = [annotation for annotation, _ in taken]
+    return file, {row: fault for row, (_, fault) in enumerate(taken) if fault}
+
+# %% ../../nbs/formats/10_coco.ipynb #8565b0c7
+def _special_box(annotation: _Annotation) -> list[float]:
+    """The corners for an annotation that is more than a plain `bbox`."""
+    if annotation.bbox and len(annotation.bbox) == 4:
+        box = to_corners("corner and size", annotation.bbox)
+        degrees = annotation.attributes.get("rotation") if isinstance(annotation.attributes, dict) else None
+        return enclosing(corners(*box), number(degrees)) if degrees else box
+    with suppress(*RECORD_FAULTS):
+        return enclosing([value for polygon in msgspec.json.decode(annotation.segmentation) for value in polygon])
+    return to_corners("corner and size", annotation.bbox or ())  # which says how many values it has
+
+
+def _edges(annotations: list[_Annotation], faults: dict[int, str]) -> np.ndarray:
+    """(N, 4) corners. An annotation that has none gets an entry in `faults`."""
+    plain = (each.bbox if each.bbox and len(each.bbox) == 4 and not each.attributes else None for each in annotations)
+    values = np.fromiter(chain.from_iterable(box or (nan,) * 4 for box in plain), float, 4 * len(annotations))
+    edges = np.column_stack(to_corners("corner and size", values.reshape(-1, 4).T))
+    for row in np.flatnonzero(np.isnan(edges[:, 0])).tolist():
+        try:
+            edges[row] = _special_box(annotations[row])
+        except BadValue as error:
+            faults.setdefault(row, str(error))
+    return edges
+
+# %% ../../nbs/formats/10_coco.ipynb #2432e75e
+def _from_cvat(annotation: _Annotation) -> bool:
+    return isinstance(annotation.attributes, dict) and "occluded" in annotation.attributes
 
 
 def _flag(annotation: _Annotation) -> int:
-    return DIFFICULT if is_set(annotation.ignore) else CROWD * is_set(annotation.iscrowd)
+    if is_set(annotation.ignore):
+        return DIFFICULT
+    if _from_cvat(annotation) and b'"counts"' in bytes(annotation.segmentation):
+        is_crowd = is_set(annotation.attributes.get("is_crowd") or annotation.attributes.get("iscrowd"))
+    else:
+        is_crowd = is_set(annotation.iscrowd)
+    return CROWD if is_crowd else 0
 
-
+# %% ../../nbs/formats/10_coco.ipynb #fe0e14cd
 def _look_up(annotations: list[_Annotation], field: str, table: dict[Any, int]) -> np.ndarray:
     """`table`'s value for each annotation's id, or -1. The ids 7 and "7" are the same."""
     keys, typed = np.array(list(table)), attrgetter(field)
@@ -81,52 +154,51 @@ def _look_up(annotations: list[_Annotation], field: str, table: dict[Any, int]) 
     by_text = {str(id): value for id, value in table.items()}
     return np.fromiter(map(by_text.get, map(str, map(typed, annotations)), repeat(-1)), int)
 
+# %% ../../nbs/formats/10_coco.ipynb #506916b7
+def _add_boxes(
+    annotations: list[_Annotation], owners: np.ndarray, labels: np.ndarray, faults: dict[int, str], into: Collector
+) -> None:
+    edges = _edges(annotations, faults)
+    for row in np.flatnonzero(labels < 0).tolist():
+        faults.setdefault(row, f"category id {annotations[row].category_id} has no name")
+    kept = owners >= 0
+    for row, fault in sorted(faults.items()):
+        if kept[row]:
+            into.lose_box(owners[row], row + 1, fault)
+        kept[row] = False
+    flags = bytes([_flag(each) if each.ignore or each.iscrowd else 0 for each in annotations])
+    scores, areas = (np.fromiter(map(attrgetter(name), annotations), float) for name in ("score", "area"))
+    table = BoxTable(
+        image=owners,
+        label=labels,
+        place=np.arange(len(owners)) + 1,
+        flag=np.frombuffer(flags, np.uint8),
+        score=scores,
+        area=np.where(areas > 0, areas, nan),
+        edges=edges,
+    )
+    into.tables.append(table if kept.all() else table.take(kept))
 
+# %% ../../nbs/formats/10_coco.ipynb #2cf5f90a
 def _read_file(path: str, into: Collector) -> None:
-    # Column by column, since a loop over a million annotations would take most of the time.
-    file: _File = read_json(path, _File)
-    split, annotations = into.folder.split_of_file(path), file.annotations
+    file, faults = _parse(path, into)
+    split, annotations, images = into.folder.split_of_file(path), file.annotations, {}
+    for image in file.images:
+        name = image.file_name or image.coco_url or str(image.id)
+        images[image.id] = into.image(name, path, split, "annotation", (image.width, image.height), image.id)
     names = {category.id: str(category.name).strip() for category in file.categories}
-    images = {
-        image.id: into.image(
-            image.file_name or image.coco_url or str(image.id),
-            path,
-            split,
-            "annotation",
-            (image.width, image.height),
-            image.id,
-        )
-        for image in file.images
-    }
     if len(images) < len(file.images) or len(names) < len({(c.id, c.name) for c in file.categories}):
         raise LabelFileError(path, "two images or two categories share an id, so boxes cannot be told apart")
     owners = _look_up(annotations, "image_id", images)
     labels = _look_up(annotations, "category_id", {id: into.class_id(name) for id, name in names.items() if name})
-    for i in np.flatnonzero(owners < 0).tolist():
-        into.problem(
-            "label_without_image",
-            path,
-            f"annotation {i + 1}: image id {annotations[i].image_id} is not under images; left out",
-        )
-    for i in np.flatnonzero((owners >= 0) & (labels < 0)).tolist():
-        into.box_problem(
-            "bad_label", owners[i], i + 1, f"category id {annotations[i].category_id} has no name; left out"
-        )
-    boxes = (each.bbox if each.bbox and len(each.bbox) == 4 else _outline(each) for each in annotations)
-    xywh = np.fromiter(chain.from_iterable(boxes), float, 4 * len(annotations)).reshape(-1, 4)
-    flags = np.frombuffer(bytes([_flag(each) if each.ignore or each.iscrowd else 0 for each in annotations]), np.uint8)
-    scores, areas = (np.fromiter(map(attrgetter(name), annotations), float) for name in ("score", "area"))
-    columns = [
-        owners,
-        labels,
-        xywh[:, :2],
-        xywh[:, :2] + xywh[:, 2:],
-        np.arange(len(owners)) + 1,
-        flags,
-        scores,
-        np.where(areas > 0, areas, nan),
-    ]
-    into.boxes(np.column_stack(columns)[(owners >= 0) & (labels >= 0)])
+    for row in np.flatnonzero(owners < 0).tolist():
+        cause = faults.get(row, f"image id {annotations[row].image_id} is not under images")
+        into.lose_row(path, f"annotation {row + 1}", cause, kind="label_without_image")
+        into.strays[split] = path
+    _add_boxes(annotations, owners, labels, faults, into)
+    if (owners < 0).any() or any(map(_from_cvat, annotations[:1])):
+        for empty in set(images.values()) - set(owners.tolist()):
+            into.presume_empty(empty)
     # Roboflow adds the project's name as a parent category 0 that no box uses.
     parents = {c.supercategory for c in file.categories if c.id != 0 and isinstance(c.supercategory, str)}
     if names.get(0) in parents and not any(each.category_id == 0 for each in annotations):
@@ -137,13 +209,35 @@ def _read_file(path: str, into: Collector) -> None:
 
 def read_coco(files: list[str], into: Collector) -> None:
     """Read COCO files. Where `instances_*` files are present, COCO's other kinds are passed over."""
+    into.form = "corner and size"
     instances = any(stem(path).startswith("instances_") for path in files)
     for path in files:
         if not (instances and stem(path).startswith(("person_keypoints_", "stuff_", "panoptic_", "image_info_"))):
             _read_file(path, into)
 
-# %% ../../nbs/formats/10_coco.ipynb #e50bcfed
-def _kept_ids(typed: list[Any]) -> list[Any]:
+# %% ../../nbs/formats/10_coco.ipynb #6ccba780
+def _annotations(split: Split, image_ids: list[int], category_ids: list[int]) -> list[dict[str, Any]]:
+    objects, annotations = split.objects, list[dict[str, Any]]()
+    columns = [split.owners, objects.ids, to_xywh(objects.boxes).round(4), split.areas.round(4)]
+    columns += [objects.flags, objects.scores]
+    for image, class_id, box, area, flag, score in zip(*(column.tolist() for column in columns)):
+        annotation = {
+            "id": len(annotations) + 1,
+            "image_id": image_ids[image],
+            "category_id": category_ids[class_id],
+            "bbox": box,
+            "area": area,
+            "iscrowd": 1 if flag else 0,
+        }
+        if flag == DIFFICULT:
+            annotation["ignore"] = 1
+        if score >= 0:
+            annotation["score"] = score
+        annotations.append(annotation)
+    return annotations
+
+# %% ../../nbs/formats/10_coco.ipynb #3c5ba343
+def _kept_ids(typed: list[Any]) -> list[int]:
     usable = all(isinstance(id, int) for id in typed) and len(set(typed)) == len(typed)
     return typed if usable else list(range(1, len(typed) + 1))
 
@@ -155,36 +249,11 @@ def write_coco(data: Dataset, out: Path) -> None:
     categories = [{"id": id, "name": name} for id, name in zip(category_ids, data.classes)]
     (out / "annotations").mkdir()
     for name, split in data.splits.items():
-        image_ids, objects = _kept_ids([record.id for record in split.records]), split.objects
+        image_ids = _kept_ids([record.id for record in split.records])
         images = [
-            {
-                "id": id,
-                "file_name": os.path.basename(record.path),
-                "width": record.size_wh[0],
-                "height": record.size_wh[1],
-            }
-            for id, record in zip(image_ids, split.records)
+            {"id": id, "file_name": os.path.basename(record.path), "width": width, "height": height}
+            for id, record, (width, height) in zip(image_ids, split.records, split.sizes_wh.tolist())
         ]
-        columns = (
-            split.owners,
-            objects.ids,
-            to_xywh(objects.boxes).round(4),
-            split.areas.round(4),
-            objects.flags,
-            objects.scores,
-        )
-        annotations = [
-            {
-                "id": number,
-                "image_id": image_ids[image],
-                "category_id": category_ids[class_id],
-                "bbox": box,
-                "area": area,
-                "iscrowd": int(flag > 0),
-            }
-            | ({"ignore": 1} if flag == DIFFICULT else {})
-            | ({"score": score} if score >= 0 else {})
-            for number, (image, class_id, box, area, flag, score) in enumerate(zip(*(c.tolist() for c in columns)), 1)
-        ]
+        annotations = _annotations(split, image_ids, category_ids)
         file = {"info": {}, "licenses": [], "images": images, "categories": categories, "annotations": annotations}
         (out / "annotations" / f"instances_{name}.json").write_bytes(msgspec.json.encode(file))

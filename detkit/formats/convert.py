@@ -5,36 +5,67 @@
 # %% auto #0
 __all__ = ['WRITERS', 'check_writable', 'write_dataset']
 
-# %% ../../nbs/formats/30_convert.ipynb #7a6eaf3b
+# %% ../../nbs/formats/30_convert.ipynb #e6228cb6
+import os
 import re
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import quote
 
 from .._support.files import PathLike, UniqueNames, staged, unused
 from .._support.messages import DetkitError, note, progress
-from ..data.images import ImageError, is_turned, load_image
+from ..data.images import IMAGE_SUFFIXES, ImageError, is_turned, load_image
 from ..data.samples import Dataset, ImageRecord, Split
+from .blockers import refuse_blockers
 from .coco import write_coco
+from .sizes import fit_sizes
 from .voc import write_voc
 from .yolo import write_yolo
 
-# %% ../../nbs/formats/30_convert.ipynb #eb624501
+# %% ../../nbs/formats/30_convert.ipynb #51d4b17e
 # Format -> the writer of its labels, and the folder of its images.
 WRITERS = {"coco": (write_coco, "images/{}"), "yolo": (write_yolo, "images/{}"), "voc": (write_voc, "JPEGImages")}
+_CONTROLS = r"\x00-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff"
+_NOT_TEXT = r"\ud800-\udfff"  # how Python keeps bytes that it could not decode
 
 
-def _copy_image(record: ImageRecord, target: Path) -> None:
-    try:
-        if is_turned(record.path):
-            return load_image(record.path).save(target, quality=95)
-    except ImageError:
-        pass  # copied as it is; its labels go by the declared size
-    shutil.copyfile(record.path, target)
+def check_writable(classes: Sequence[str], format: str) -> None:
+    """Raise at once if `format` is not one that detkit writes, or cannot hold one of these class names."""
+    if format not in WRITERS:
+        raise DetkitError(f"Cannot write '{format}'. Choose from: {', '.join(WRITERS)}")
+    for name in classes:
+        if re.search(f"[{_NOT_TEXT}]", name):
+            raise DetkitError(f"The class name {name!r} holds bytes that are not UTF-8 text. Rename the class")
+        if format == "voc" and re.search(f"[{_CONTROLS}]", name):
+            cause = "holds a control character, which VOC cannot store"
+            raise DetkitError(f"The class name {name!r} {cause}. Rename the class, or write coco or yolo")
+
+# %% ../../nbs/formats/30_convert.ipynb #d94fdc64
+def _safe_stem(stem: str) -> str:
+    stem = re.sub(rf"[{_CONTROLS}{_NOT_TEXT}\\]", lambda odd: quote(os.fsencode(odd[0])), stem)
+    stem = re.sub(r"^([.\s]|~\$)+", "", stem).encode()[:230].decode(errors="ignore")
+    return stem.strip() or "image"
+
+# %% ../../nbs/formats/30_convert.ipynb #9c4bbe1c
+def _copy_image(record: ImageRecord, folder: Path, unique: UniqueNames) -> Path:
+    """Copy an image if it is there, and return the path by which the labels are to name it."""
+    source = Path(record.path)
+    known_suffix = source.suffix.lower() in IMAGE_SUFFIXES
+    stem, suffix = (source.stem, source.suffix) if known_suffix else (source.name, ".png")
+    target = folder / (unique(_safe_stem(stem)) + suffix)
+    if record.found:
+        with suppress(ImageError):  # copied as it is; its labels go by the declared size
+            if is_turned(source) or not known_suffix:
+                load_image(source).save(target, quality=95)
+                return target
+        shutil.copyfile(source, target)
+    return target
 
 
-def _copy_images(split: Split, folder: Path, name: UniqueNames) -> Split:
+def _copy_images(split: Split, folder: Path, unique: UniqueNames) -> Split:
     folder.mkdir(parents=True, exist_ok=True)
     records, kept = list(split.records), []
     for index, record in enumerate(progress(split.records, "Copying images")):
@@ -43,28 +74,20 @@ def _copy_images(split: Split, folder: Path, name: UniqueNames) -> Split:
         except ImageError as error:
             note(f"{error}; left out, since its size is unknown.")
             continue
-        target = folder / (name(Path(record.path).stem.strip().lstrip(".") or "image") + Path(record.path).suffix)
-        if record.found:
-            _copy_image(record, target)
-        records[index] = replace(record, path=str(target), known_wh=size)
+        records[index] = replace(record, path=str(_copy_image(record, folder, unique)), known_wh=size)
         kept.append(index)
     return replace(split, records=records).take(kept)
 
-
-def check_writable(classes: Sequence[str], format: str) -> None:
-    """Raise at once if `format` is not one that detkit writes, or cannot hold one of these class names."""
-    if format not in WRITERS:
-        raise DetkitError(f"Cannot write '{format}'. Choose from: {', '.join(WRITERS)}")
-    for name in classes:
-        if format == "voc" and re.search("[\x00-\x1f]", name):
-            raise DetkitError(f"The class name {name!r} holds a control character, which VOC cannot store")
-
-
+# %% ../../nbs/formats/30_convert.ipynb #2f65835f
 def write_dataset(data: Dataset, out: PathLike, format: str) -> Path:
     """Write `data` to the new folder `out` as `coco`, `yolo` or `voc`. It appears whole or not at all."""
     check_writable(data.classes, format)
-    (write_labels, images), name, out = WRITERS[format], UniqueNames(), unused(out, folder=True)
+    (write_labels, images), unique, out = WRITERS[format], UniqueNames(), unused(out, folder=True)
+    fitted = fit_sizes(data)
+    refuse_blockers(fitted.problems)
+    for problem in fitted.problems[len(data.problems) :][:1]:  # one that reading did not come across
+        note(str(problem))
     with staged(out) as draft:
-        splits = {key: _copy_images(split, draft / images.format(key), name) for key, split in data.splits.items()}
-        write_labels(replace(data, splits=splits), draft)
+        splits = {name: _copy_images(each, draft / images.format(name), unique) for name, each in fitted.splits.items()}
+        write_labels(replace(fitted, splits=splits), draft)
     return out
