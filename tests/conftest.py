@@ -13,6 +13,7 @@ from detkit.dataset import read_dataset
 _cache = tempfile.TemporaryDirectory(prefix="detkit-tests-")
 os.environ["DETKIT_CACHE"] = _cache.name
 os.environ["DETKIT_DEVICE"] = "cpu"
+os.environ["DETKIT_BF16"] = "0"  # the same on any processor; the `precision` fixture runs a test in both
 matplotlib.use("agg")
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
@@ -69,3 +70,15 @@ def refused(cli):
         return err.splitlines()[-1]
 
     return run
+
+
+@pytest.fixture(params=["fp32", "bf16"])
+def precision(request, monkeypatch):
+    """Runs the test in each precision. A processor without bfloat16 emulates it."""
+    monkeypatch.setenv("DETKIT_BF16", "1" if request.param == "bf16" else "0")
+    return request.param
+
+
+@pytest.fixture
+def fresh_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("DETKIT_CACHE", str(tmp_path / "cache"))

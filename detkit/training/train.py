@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Options', 'train_model']
 
-# %% ../../nbs/training/24_train.ipynb #0a7525a5
+# %% ../../nbs/training/24_train.ipynb #c51035c0
 import hashlib
 import os
 import time
@@ -19,17 +19,24 @@ from .._support.files import PathLike, file_digest, in_threads
 from .._support.messages import DetkitError, counted, is_first_process, note
 from ..callbacks import Deadline
 from ..data.checks import check_dataset
+from ..data.levels import FULL_RANGE
 from ..data.samples import Dataset, Split
-from ..dataset import read_dataset, with_valid
-from ..models.presets import RECIPES
+from ..data.splits import with_earlier_valid, with_valid
+from ..dataset import read_dataset
+from ..models.network import Network, is_frozen
+from ..models.presets import PRESETS
+from .building import Blueprint, make_learner
+from .checkpoints import Checkpoints, Console, read_checkpoint
 from .distributed import gather, process_count
-from .learner import BoxLearner, make_learner
-from .loaders import Task, detection_dls, largest_object_dls
-from .run_folder import CHECKPOINT_FILE, Checkpoints, Console, Run
+from .dls import detection_task, largest_object_task
+from .learner import BoxLearner
+from .loaders import BoxLoaders, Task
+from .migrations import earlier_tile, is_earlier, recorded_backbone
+from .run_folder import CHECKPOINT_FILE, Run
 from .teaching import with_teaching
-from .time_plan import Plan, plan_for, time_slices
+from .time_plan import Plan, measure_speed, plan_frozen, plan_unfrozen, time_slices
 
-# %% ../../nbs/training/24_train.ipynb #0db3ffa8
+# %% ../../nbs/training/24_train.ipynb #b90749e2
 @dataclass(frozen=True)
 class Options:
     """All that decides which model a run makes. None leaves a choice to detkit."""
@@ -38,6 +45,7 @@ class Options:
     model: str = "accurate"
     epochs: int | None = None
     minutes: float | None = None
+    unfreeze: int | None = None  # epochs of everything, after the preset's own schedule
     size: int | None = None
     bs: int | None = None
     lr: float | None = None
@@ -52,11 +60,12 @@ class Options:
     unlabelled: str | None = None
 
     def __post_init__(self) -> None:
-        if self.task not in RECIPES:
-            raise DetkitError(f"Unknown task '{self.task}'. Choose from: {', '.join(RECIPES)}")
-        if self.epochs is not None and self.minutes is not None:
-            raise DetkitError("Give epochs or minutes, not both")
-        for name in ("epochs", "minutes", "size", "bs", "lr", "views"):
+        if self.task not in PRESETS:
+            raise DetkitError(f"Unknown task '{self.task}'. Choose from: {', '.join(PRESETS)}")
+        for name in ("epochs", "unfreeze"):
+            if getattr(self, name) is not None and self.minutes is not None:
+                raise DetkitError(f"Give {name} or minutes, not both")
+        for name in ("epochs", "minutes", "unfreeze", "size", "bs", "lr", "views"):
             if (value := getattr(self, name)) is not None and not 0 < value < float("inf"):
                 raise DetkitError(f"{name} must be more than 0, not {value}")
         if self.seed < 0:
@@ -66,31 +75,32 @@ class Options:
                 raise DetkitError(f"{name} does not apply to the {self.task} task")
         if self.unlabelled and not self.teacher:
             raise DetkitError("Unlabelled images need a teacher to label them (--teacher)")
+        if self.augment not in (None, True, False):
+            raise DetkitError("Here augment is on or off. For transforms of your own, use detection_dls and a learner")
 
-
-def _task(data: Dataset, options: Options, skip_unreadable: bool) -> Task:
-    check = check_dataset(with_valid(data))
-    used = {
-        record.path for name in ("train", "valid") if name in check.data.splits for record in check.data[name].records
-    }
-    # YOLO's reader has already had to leave such an image out.
-    spare = {record.path for record in check.data["all"].records} - used
-    if (unreadable := [problem for problem in check.unreadable if problem.file not in spare]) and not skip_unreadable:
-        more = f" ({len(unreadable) - 1} more: see `detkit check`)" * (len(unreadable) > 1)
+# %% ../../nbs/training/24_train.ipynb #f4c9c4dc
+def _checked(data: Dataset, skip_unreadable: bool) -> Dataset:
+    check = check_dataset(data)
+    for_testing = {record.path for record in data.splits["test"].records} if "test" in data.splits else set()
+    if (unreadable := [each for each in check.unreadable if each.file not in for_testing]) and not skip_unreadable:
+        more = f" ({len(unreadable) - 1} more: see `detkit check`)" if len(unreadable) > 1 else ""
         raise DetkitError(f"{unreadable[0]}{more}. Replace it, or train without it with --skip-unreadable")
-    data = replace(check.readable_data(), problems=[])  # the summary reports them
-    if data.splits.get("train") and not data.train.objects.ignored.all():
-        note(check.summary())
+    note(check.summary())
+    return check.readable_data()
+
+# %% ../../nbs/training/24_train.ipynb #c897561a
+def _task(data: Dataset, options: Options, run: Run, skip_unreadable: bool) -> Task:
+    earlier, tile = is_earlier(run.record), options.tile
+    if run.record:
+        tile = earlier_tile(run.folder, tile) if earlier else run.record["tile"] or False
+    data = _checked(with_earlier_valid(data) if earlier else with_valid(data), skip_unreadable)
     if options.teacher:
         data = with_teaching(data, options.teacher, options.unlabelled)
-    shared: dict[str, Any] = {"size": options.size, "bs": options.bs, "augment": options.augment, "seed": options.seed}
-    return (
-        largest_object_dls(data, **shared)
-        if options.task == "largest"
-        else detection_dls(data, tile=options.tile, **shared)
-    ).task
+    choices: dict[str, Any] = {"size": options.size, "bs": options.bs, "augment": options.augment, "seed": options.seed}
+    task = largest_object_task(data, **choices) if options.task == "largest" else detection_task(data, tile, **choices)
+    return replace(task, levels=FULL_RANGE) if earlier else task
 
-
+# %% ../../nbs/training/24_train.ipynb #1ed9153f
 def _fingerprint(name: str, split: Split) -> dict[str, Any]:
     files = "".join(in_threads(file_digest, dict.fromkeys(record.path for record in split.records)))
     columns = (split.counts, split.objects.boxes, split.objects.ids, split.objects.flags)
@@ -101,72 +111,80 @@ def _fingerprint(name: str, split: Split) -> dict[str, Any]:
         f"the hash of the {name} labels": hashlib.sha256(labels).hexdigest()[:12],
     }
 
+# %% ../../nbs/training/24_train.ipynb #770ef309
+def _timed_plan(task: Task, blueprint: Blueprint, network: Network, options: Options, end: float) -> Plan:
+    speed, seconds = measure_speed(network), min(gather(end - time.monotonic()))
+    if not is_frozen(network.body):
+        return plan_unfrozen(task, speed, seconds)
+    may_resize = not (blueprint.start or blueprint.preset.side or task.size)
+    longest = max(network.card.preprocessing.size_wh) if may_resize else None
+    return plan_frozen(task, speed, seconds, 1 if options.augment is False else options.views, longest)
 
-def _backbone(options: Options, run: Run) -> str | None:
-    """The user's or the recipe's. A resumed run keeps its own, whatever the recipe has since become."""
+
+def _planned(task: Task, blueprint: Blueprint, options: Options, run: Run, end: float | None) -> tuple[Plan, Network]:
+    plan = Plan(train=len(task.train), valid=len(task.valid), size=task.size, views=options.views)
     if run.record:
-        # Runs with checkpoints of versions 1 and 2 did not record it.
-        unrecorded = "mobilenetv4_conv_small.e2400_r224_in1k" if options.model == "fast" else None
-        return run.record.get("backbone", options.backbone or unrecorded)
-    recipe = RECIPES[options.task].get(options.model)
-    return options.backbone or (recipe.backbone if recipe else None)
-
-
-def _learner(task: Task, options: Options, plan: Plan, backbone: str | None) -> BoxLearner:
-    extras: dict[str, Any] = {"lr": options.lr} if options.lr else {}
-    loss = {} if options.scale is None else {"scale": options.scale}
-    learn = make_learner(plan.apply(task), options.model, backbone, True, options.anchors, plan.views, loss, **extras)
-    learn.remove_cb(ProgressCallback)
-    learn.logger = lambda row: None
-    return learn
-
-
-def _planned_learner(task: Task, options: Options, run: Run, end: float | None) -> tuple[BoxLearner, Plan]:
-    plan = (
-        Plan(**run.record["plan"]) if run.record else Plan(len(task.train), len(task.valid), task.size, options.views)
-    )
-    backbone = _backbone(options, run)
-    learn = _learner(task, options, plan, backbone)
+        plan = Plan(**run.record["plan"])
+    network = blueprint.network(plan.apply(task))
     if end is not None and not run.record:
-        plan = plan_for(
-            learn, min(gather(end - time.monotonic())), options.views, may_resize=options.model in RECIPES[task.name]
-        )
-        learn = _learner(task, options, plan, backbone)
+        plan = _timed_plan(task, blueprint, network, options, end)
+        if blueprint.card(plan.apply(task)) != network.card:
+            network = blueprint.network(plan.apply(task))
     for name, kept, count in (("training", plan.train, len(task.train)), ("validating", plan.valid, len(task.valid))):
         if kept < count:
             note(f"To fit the time, {name} on {kept:,} of {counted(count, 'image')}.")
-    card = learn.network.card
-    note(
-        f"Training {card.architecture.model} at {card.preprocessing.width}x{card.preprocessing.height} "
-        f"on {task.device.type}, {learn.dls.train.bs * process_count()} images a batch."
-    )
-    return learn, plan
+    return plan, network
 
+# %% ../../nbs/training/24_train.ipynb #a0dcf580
+def _learner(task: Task, options: Options, run: Run, end: float | None) -> tuple[BoxLearner, dict[str, Any]]:
+    """The learner, and the choices to record."""
+    backbone = recorded_backbone(run.record) if run.record else options.backbone
+    blueprint = Blueprint(task=task.name, model=options.model, backbone=backbone, anchors=options.anchors)
+    plan, network = _planned(task, blueprint, options, run, end)
+    loss_func = None if options.scale is None else network.head.make_loss(scale=options.scale)
+    dls = BoxLoaders(plan.apply(task))
+    learn = make_learner(dls, network, blueprint.preset, plan.views, lr=options.lr, loss_func=loss_func)
+    learn.remove_cb(ProgressCallback)
+    learn.logger = lambda row: None
+    width, height = network.card.preprocessing.size_wh
+    images = dls.train.bs * process_count()
+    note(f"Training {blueprint.name} at {width}x{height} on {task.device.type}, {images} images a batch.")
+    choices: dict[str, Any] = {"plan": asdict(plan), "device": task.device.type}
+    choices["backbone"] = None if blueprint.start else network.card.architecture.backbone
+    if not is_earlier(run.record):
+        choices["tile"] = task.tile
+    return learn, choices
 
+# %% ../../nbs/training/24_train.ipynb #1baabc5e
 def _fit(learn: BoxLearner, options: Options, run: Run, end: float | None, cbs: Sequence[Any]) -> dict[str, float]:
-    checkpoints, epochs, deadline = Checkpoints(run.folder, run.read_checkpoint()), options.epochs, None
+    resumed = read_checkpoint(run.folder) if run.resume else None
+    checkpoints, epochs, deadline = Checkpoints(run.folder, resumed, check=bool(cbs)), options.epochs, None
     if checkpoints.rows:
         note(f"Resuming after epoch {len(checkpoints.rows)}.")
     if options.minutes and end is not None:
         epochs = time_slices(options.minutes)
         done = len(checkpoints.rows) / epochs
         deadline = Deadline(end - done * (end - time.monotonic()), done)
+    cbs = [checkpoints, Console(), *cbs]
     try:
-        learn.fit_recipe(epochs, deadline, [checkpoints, Console(), *cbs])
+        learn.fit_recipe(epochs, deadline, cbs)
+        if options.unfreeze:
+            note(f"Training everything for {counted(options.unfreeze, 'epoch')}.")
+            learn.fit_everything(options.unfreeze, cbs=cbs)
     except KeyboardInterrupt:
         if checkpoints.best is not None:
             note(f"The best model so far is in {run.folder}. Add --resume to go on.")
         raise
     if is_first_process():
-        checkpoints.write_history()
-        checkpoints.write_curves()
+        checkpoints.history.write_table()
+        checkpoints.history.write_curves()
     if learn.finite_steps.skipped:
-        note(f"Skipped {counted(learn.finite_steps.skipped, 'step')} whose loss was not finite.")
+        note(f"Skipped {counted(learn.finite_steps.skipped, 'step')} whose loss or gradient was not finite.")
     return checkpoints.rows[checkpoints.best or 0]
 
-
+# %% ../../nbs/training/24_train.ipynb #9f5e3aa7
 def train_model(
-    data: Dataset | PathLike,
+    data: Any,  # A `Dataset`, or anything that `read_dataset` takes
     out: PathLike,  # A new folder for the run
     resume: bool = False,  # Go on with the run in `out`, which must have the same data and options
     skip_unreadable: bool = False,  # Leave out images that cannot be decoded, instead of stopping
@@ -176,31 +194,21 @@ def train_model(
 ) -> dict[str, float]:
     """Train a model into `out`, and return the table's row for the epoch that was kept."""
     choices = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in choices.items()}
-    options, run = Options(**choices), Run(out, resume)
-    end = (
-        options.minutes and (started or time.monotonic()) + 60 * options.minutes - 3.5
-    )  # for the curves, and for Python to exit
+    options, run, end = Options(**choices), Run(out, resume), None
+    if options.minutes:
+        end = (started or time.monotonic()) + 60 * options.minutes - 3.5  # for the curves, and for Python to exit
     with run.claimed():
         settings = asdict(options) | {"processes": process_count()}
         run.refuse_changes("options", settings)
-        task = _task(data if isinstance(data, Dataset) else read_dataset(data), options, skip_unreadable)
-        facts = {
-            "the list of classes": task.classes,
-            **_fingerprint("train", task.train),
-            **_fingerprint("valid", task.valid),
-        }
+        task = _task(data if isinstance(data, Dataset) else read_dataset(data), options, run, skip_unreadable)
+        facts = {"the list of classes": task.classes}
+        facts |= _fingerprint("train", task.train) | _fingerprint("valid", task.valid)
         run.refuse_changes("data", facts)
         if "result" in run.record:
             note(f"The run in {run.folder} has already finished.")
         else:
-            learn, plan = _planned_learner(task, options, run, end)
-            run.note_down(
-                options=settings,
-                data=facts,
-                plan=asdict(plan),
-                backbone=_backbone(options, run),
-                device=task.device.type,
-            )
+            learn, made = _learner(task, options, run, end)
+            run.note_down(options=settings, data=facts, **made)
             run.note_down(result=_fit(learn, options, run, end, cbs))
         if is_first_process():
             (run.folder / CHECKPOINT_FILE).unlink(missing_ok=True)

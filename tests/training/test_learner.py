@@ -2,7 +2,6 @@
 
 import csv
 import os
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,62 +9,23 @@ import numpy as np
 import pytest
 import torch
 from fastai.callback.core import Callback
+from fastai.callback.fp16 import MixedPrecision
 from fastai.callback.progress import CSVLogger
 from fastai.callback.tensorboard import TensorBoardCallback
 from fastai.callback.tracker import EarlyStoppingCallback, SaveModelCallback
-from helpers import TINY, picture, snapshot
+from helpers import TINY
+from learners import MODELS, learner, scores_of
 from matplotlib import pyplot
 
-from detkit._support.cache import cache_usage
 from detkit.all import (
     Detector,
     DetkitError,
     detection_dls,
     detection_learner,
     evaluate,
-    largest_object_dls,
-    largest_object_learner,
-    read_dataset,
 )
 from detkit.models import devices
-from detkit.models.int8 import uses_int8
 from detkit.models.network import checksum
-from detkit.training import pixels as feed
-
-MODELS = [
-    ("detect", "accurate"),
-    ("detect", "fast"),
-    ("detect", "ssmd"),
-    ("largest", "accurate"),
-    ("largest", "classic"),
-]
-
-
-def learner(data, task="detect", model="fast", size=96, bs=None, augment=None, **options):
-    make_dls, make = (
-        (detection_dls, detection_learner) if task == "detect" else (largest_object_dls, largest_object_learner)
-    )
-    return make(
-        make_dls(data, size=size, bs=bs, augment=augment), model, **{"backbone": TINY, "pretrained": False} | options
-    )
-
-
-def scores_of(learn):
-    values = learn.validate()
-    return dict(zip(learn.recorder.metric_names[2:], values))
-
-
-@pytest.fixture
-def fresh_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("DETKIT_CACHE", str(tmp_path / "cache"))
-
-
-@pytest.fixture
-def decoded(monkeypatch):
-    """The paths that feeds have decoded."""
-    paths, load = [], feed.load_squished
-    monkeypatch.setattr(feed, "load_squished", lambda path, size: paths.append(path) or load(path, size))
-    return paths
 
 
 @pytest.mark.parametrize(("task", "model"), MODELS)
@@ -89,10 +49,10 @@ def test_each_model_overfits_a_few_images(data, task, model):
 
 
 @pytest.mark.parametrize(("task", "model"), MODELS)
-def test_fastai_methods_work_and_the_saved_model_agrees(data, task, model):
+def test_fastai_methods_work_and_the_saved_model_agrees(data, task, model, precision):
     learn = learner(data, task, model, size=64, bs=3)
     learn.dls.show_batch()
-    learn.fine_tune(1)
+    learn.fine_tune(1, freeze_epochs=1)
     learn.show_results()
     assert len(learn.plot_terms().axes) >= 7 and len(pyplot.get_fignums()) == 2
     pyplot.close("all")
@@ -124,43 +84,13 @@ def test_largest_metrics_are_right_with_uneven_batches(data):
     assert {name: table[name] for name in scores} == pytest.approx(scores, abs=0.01)
 
 
-@pytest.mark.parametrize(("model", "views"), [("fast", None), ("accurate", 1), ("accurate", 4)])
-def test_batches_keep_boxes_on_their_objects_and_augmentation_can_be_off(model, views):
-    image = picture(0, (96, 96)).point(lambda _: 114)
-    image.paste((0, 0, 0), (30, 36, 50, 60))
-    image.save("a.png")
-    data = read_dataset([{"image": "a.png", "label": "x", "box": [30, 36, 50, 60]}])
-    for augment in (True, False):
-        loader, seen = learner(data, model=model, views=views, augment=augment).dls.train, set()
-        for _ in range(6):
-            images, *_, targets = loader.one_batch()
-            dark = (images[0, ..., 1] < 55).nonzero().flip(1)
-            assert torch.allclose(targets[0, 0, :4], torch.cat([dark.amin(0), dark.amax(0) + 1]).float(), atol=2)
-            seen.add(tuple(targets[0, 0].tolist()))
-        assert (len(seen) > 1) == augment
-
-
 def test_fast_keeps_the_start_of_a_pretrained_backbone(data):
     learn = learner(data, size=64, backbone=None, pretrained=True)
     state = learn.network.body.net.state_dict()
     before = {name: value.clone() for name, value in state.items() if name.endswith(("conv.weight", "running_var"))}
-    learn.fine_tune(1)
+    learn.fit_recipe(1)
     same = {name: torch.equal(state[name], value) for name, value in before.items()}
     assert same == {name: name.startswith(("conv_stem", "bn1", "blocks.0", "blocks.1")) for name in same}
-
-
-@pytest.mark.skipif(not uses_int8("vit_small_patch14_dinov2", torch.device("cpu")), reason="needs an x86 processor")
-def test_only_training_features_are_in_8_bits_and_they_stay_close(data, monkeypatch):
-    monkeypatch.setenv("DETKIT_BF16", "0")
-    learn = learner(data, model="accurate", size=140, augment=False, backbone=None, pretrained=True)
-    errors = []
-    for loader in learn.dls.loaders:
-        images, *_, cached, _ = next(loader.dataset.batches(range(3), 3, loader.device, None))
-        exact = learn.network.features(images)[-1]
-        errors.append(((cached - exact).norm() / exact.norm()).item())
-    assert 0.01 < errors[0] < 0.25 and errors[1] < 0.001
-    monkeypatch.setenv("DETKIT_INT8", "0")
-    assert Detector.from_learner(learn).network.precision(rough=True) == "fp32"
 
 
 def test_fastai_callbacks_work_unchanged(data):
@@ -205,91 +135,6 @@ def test_a_loss_that_is_not_finite_changes_nothing(data):
     assert all(value.isfinite().all() for value in learn.network.state_dict().values())
 
 
-def test_out_of_memory_means_smaller_pieces_with_the_same_gradient(data, capsys):
-    def gradients(most):
-        learn, seen = learner(data, "largest", "accurate", size=64, bs=8), []
-
-        def allocate(module, inputs):
-            if len(inputs[0]) > most:
-                raise torch.OutOfMemoryError
-
-        class Record(Callback):
-            def before_batch(self):
-                self.model.eval()  # batch norm and dropout would differ between pieces
-
-            def before_step(self):
-                seen.append(self.model.head.out.weight.grad.clone())
-
-        learn.model.register_forward_pre_hook(allocate)
-        learn.fit(1, cbs=Record())
-        return seen, learn.recorder.values[0][1]
-
-    (whole, loss), (pieces, loss_in_pieces) = gradients(8), gradients(3)
-    assert (
-        len(pieces) == 1
-        and torch.allclose(whole[0], pieces[0], atol=1e-4)
-        and loss == pytest.approx(loss_in_pieces, rel=0.01)
-    )
-    assert "4 pieces" in capsys.readouterr().err
-    with pytest.raises(DetkitError, match="even with one image"):
-        gradients(0)
-
-
-@pytest.mark.parametrize(("task", "model"), MODELS)
-def test_bf16_gives_an_fp32_loss_close_to_the_plain_one(data, task, model, monkeypatch):
-    learn = learner(data, task, model, size=64, augment=False)
-    *inputs, targets = learn.dls.valid.one_batch()
-    plain = learn.loss_func(learn.model.eval()(inputs[0]), targets)
-    monkeypatch.setattr(devices, "has_bf16", lambda device: True)
-    monkeypatch.delenv("DETKIT_BF16", raising=False)
-    mixed = learn.loss_func(learn.model(inputs[0]), targets)
-    assert mixed.dtype == torch.float32 and mixed.item() == pytest.approx(plain.item(), rel=0.05)
-
-
-def test_images_are_decoded_once_and_the_cache_is_never_stale(scenes, fresh_cache, decoded):
-    root = shutil.copytree(scenes, "data")
-    before = snapshot(root)
-    for _ in range(2):
-        learner(read_dataset(root), model="accurate", size=64).fit(2)
-    assert len(decoded) == 13 and snapshot(root) == before
-    path = read_dataset(root).train[0].path
-    status = path.stat()
-    picture(1, (160, 120)).save(path)
-    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
-    learn = learner(read_dataset(root), model="accurate", size=64)
-    learn.prepare()
-    assert decoded[13:] == [str(path)]
-    dls = detection_dls(read_dataset(root), size=64, seed=1)  # other random weights in the backbone
-    detection_learner(dls, backbone=TINY, pretrained=False).prepare()
-    assert len(decoded) == 27
-
-
-def test_past_its_budget_the_cache_streams_to_the_same_model(data, fresh_cache, monkeypatch, cli):
-    def trained():
-        learn = learner(data, model="accurate", size=64)
-        learn.fit(2)
-        return checksum(learn.network.state_dict())
-
-    cached = trained()
-    assert (
-        cache_usage()["arrays"] > 100_000 and "0.00 GB" in cli("cache", "--clear")[1] and cache_usage()["arrays"] == 0
-    )
-    monkeypatch.setenv("DETKIT_MEMORY_GB", "0")
-    monkeypatch.setenv("DETKIT_CACHE_GB", "0.0001")
-    assert trained() == cached and 0 < cache_usage()["arrays"] <= 100_000
-
-
-def test_an_image_that_goes_bad_in_mid_run_is_named(scenes, fresh_cache, monkeypatch):
-    monkeypatch.setenv("DETKIT_MEMORY_GB", "0")
-    monkeypatch.setenv("DETKIT_CACHE_GB", "0")
-    data = read_dataset(shutil.copytree(scenes, "data"))
-    learn = learner(data, size=64)
-    learn.fit(1)
-    data.train[3].path.write_text("gone bad")
-    with pytest.raises(DetkitError, match=data.train[3].path.name):
-        learn.fit(1)
-
-
 def test_going_on_from_a_model_keeps_the_classes_that_stay(data, model):
     classes = ["zebra", *data.classes[:0:-1]]
     changed = replace(
@@ -319,4 +164,92 @@ def test_ssmd_follows_the_cyclical_schedule(data):
     learn.dls.train.n = learn.dls.train.bs = 2
     learn.fit_recipe(12)
     assert [learn.recorder.lrs[i] for i in (0, 5, 10, 11)] == pytest.approx([1e-5, 5.05e-4, 1e-3, 9.01e-4])
-    assert learn.opt.hypers[0]["mom"] == 0.9 and learn.recipe.default_epochs(500) == 100
+    assert learn.opt.hypers[0]["mom"] == 0.9 and learn.preset.default_epochs(500) == 100
+
+
+def gradients_in_pieces(data, most, error=torch.OutOfMemoryError("CUDA out of memory")):  # noqa: B008
+    learn, seen = learner(data, "largest", "accurate", size=64, bs=8), []
+
+    def allocate(module, inputs):
+        if len(inputs[0]) > most:
+            raise error
+
+    class Record(Callback):
+        def before_batch(self):
+            self.model.eval()  # batch norm and dropout would differ between pieces
+            self.learn.xb = (255 - self.xb[0],)  # every piece must get what a callback has done
+
+        def before_step(self):
+            seen.append(self.model.head.out.weight.grad.clone())
+
+    learn.model.register_forward_pre_hook(allocate)
+    learn.fit(1, cbs=Record())
+    (gradient,) = seen
+    return gradient, learn.recorder.values[0][0]
+
+
+def test_out_of_memory_means_smaller_pieces_with_the_same_gradient(data, precision, capsys):
+    (whole, loss), (pieces, loss_in_pieces) = gradients_in_pieces(data, 8), gradients_in_pieces(data, 3)
+    # Each piece's gradient is rounded to the layer's type before they add up, and bfloat16 has 8 bits.
+    rounding = torch.finfo(torch.bfloat16).eps if precision == "bf16" else 1e-5
+    assert (whole - pieces).norm() < rounding * whole.norm() and loss == pytest.approx(loss_in_pieces, rel=rounding)
+    assert "4 pieces" in capsys.readouterr().err
+
+
+def test_apple_gpus_run_out_of_memory_in_their_own_words(data, capsys):
+    gradients_in_pieces(data, 4, RuntimeError("MPS backend out of memory (MPS allocated: 9 GB)"))
+    assert "2 pieces" in capsys.readouterr().err
+    with pytest.raises(DetkitError, match="even with one image"):
+        gradients_in_pieces(data, 0)
+    with pytest.raises(RuntimeError, match="shapes differ"):
+        gradients_in_pieces(data, 4, RuntimeError("shapes differ"))
+
+
+@pytest.mark.parametrize(("task", "model"), MODELS)
+def test_to_bf16_gives_an_fp32_loss_close_to_the_plain_one(data, task, model, monkeypatch, capsys):
+    learn = learner(data, task, model, size=64, augment=False)
+    images, targets = learn.dls.valid.one_batch()
+    plain = learn.loss_func(learn.model.eval()(images), targets)
+    monkeypatch.setattr(devices, "has_bf16", lambda device: False)
+    assert learn.to_bf16().to_fp16() is learn and capsys.readouterr().err.count("stays as it is") == 2
+    monkeypatch.setattr(devices, "has_bf16", lambda device: True)
+    mixed = learn.to_bf16().loss_func(learn.model(images), targets)
+    assert mixed.dtype == torch.float32 and mixed != plain and mixed.item() == pytest.approx(plain.item(), rel=0.05)
+    assert learn.to_fp32().loss_func(learn.model(images), targets) == plain
+
+
+def test_a_gpu_without_bfloat16_gets_fp16(monkeypatch):
+    monkeypatch.delenv("DETKIT_BF16")
+    for has_it, wanted in [(False, torch.float16), (True, torch.bfloat16)]:
+        monkeypatch.setattr(devices, "has_bf16", lambda device, has_it=has_it: has_it)
+        assert devices.default_dtype(torch.nn.Linear(2, 2), torch.device("cuda")) == wanted
+
+
+@pytest.mark.parametrize(("task", "model"), [("detect", "accurate"), ("largest", "accurate")])
+def test_fp16_scales_the_loss_and_steps_with_the_true_gradient(data, task, model, monkeypatch):
+    monkeypatch.setattr("detkit.training.learner.computes_in", lambda dtype, device: True)
+
+    def step(cbs, scale=None):
+        learn, seen = learner(data, task, model, size=64, bs=8, augment=False, cbs=cbs), {}
+
+        class Record(Callback):
+            order = 12  # between unscaling and clipping
+
+            def before_train(self):
+                if scale:
+                    self.learn.scale_loss.scaler._init_scale = scale
+
+            def before_backward(self):
+                seen["factor"] = (self.loss_grad / self.loss).item()
+
+            def before_step(self):
+                seen["gradient"] = self.model.head.out.weight.grad.norm().item()
+
+        learn.fit(1, cbs=Record())
+        return learn, seen
+
+    (_, plain), (_, half) = step([]), step([MixedPrecision()], scale=16.0)
+    assert (plain["factor"], half["factor"]) == pytest.approx((1, 16))
+    assert half["gradient"] != plain["gradient"] and half["gradient"] == pytest.approx(plain["gradient"], rel=0.05)
+    learn, _ = step([MixedPrecision()], scale=2.0**40)
+    assert learn.finite_steps.skipped == 1 and learn.scale_loss.scaler.get_scale() == 2.0**39

@@ -11,15 +11,18 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 import timm
 import torch
 from fastai.callback.core import Callback
 from filelock import FileLock
 from helpers import CAT, coco, make, snapshot
+from old_runs import FIXTURES, OPTIONS, make_crops
 
 from detkit.all import Detector, DetkitError, evaluate, train_model
-from detkit.models.presets import RECIPES
+from detkit.models.presets import PRESETS
+from detkit.training.learner import BoxLearner
 
 QUICK = {"model": "fast", "size": 64, "epochs": 3, "bs": 4}
 ARGUMENTS = [f"--{name}={value}" for name, value in QUICK.items()]
@@ -96,13 +99,13 @@ def test_a_folder_in_use_or_with_other_files_is_refused(scenes, refused):
     "options",
     [
         QUICK,
-        {**QUICK, "model": "accurate", "backbone": "resnet18"},
+        {**QUICK, "model": "accurate", "backbone": "resnet18", "epochs": 2, "unfreeze": 2},
         {**QUICK, "task": "largest", "model": "classic", "backbone": "resnet18", "scale": "auto"},
     ],
 )
-def test_resuming_gives_exactly_the_unbroken_run(data, options):
+def test_resuming_gives_exactly_the_unbroken_run(data, options):  # in frozen epochs, unfrozen ones, and between them
     train_model(data, "whole", **options)
-    for steps in (1, 3, 3):
+    for steps in (1, 3, 3, 3)[: options["epochs"] + options.get("unfreeze", 0)]:
         interrupted(data, "broken", steps, **options)
     assert Detector.load("broken").classes == data.classes
     train_model(data, "broken", resume=True, **options)
@@ -124,18 +127,59 @@ def test_a_checkpoint_of_version_1_resumes_whole(model, monkeypatch):
                     state = self.opt.state.get(weight)
                     seen[name] = not weight.requires_grad or torch.equal(state["sqr_avg"], moments[name]["sqr_avg"])
                 seen["rows"] = self.learn.checkpoints.rows == saved["rows"]
-                seen["weights"] = all(map(torch.equal, self.learn.average_weights.live, saved["unaveraged"][0]))
+                seen["weights"] = all(
+                    map(torch.equal, self.learn.average_weights.live.values(), saved["unaveraged"][0])
+                )
 
     train_model("data", "m", True, cbs=[Look()], model="fast", backbone="test_efficientnet", size=64, epochs=3)
     assert len(seen) > 50 and all(seen.values()) and len(Path("m/history.csv").read_text().splitlines()) == 4
 
 
+@pytest.mark.parametrize("name", OPTIONS)
+def test_runs_of_0_2_and_0_3_resume_whole_on_the_split_that_they_began_with(name, monkeypatch):
+    create, seen = timm.create_model, []
+    monkeypatch.setattr(timm, "create_model", lambda model, pretrained=False, **options: create(model, pretrained and "dino" in model, **options))  # fmt: skip
+    saved = torch.load(shutil.copytree(FIXTURES / name, Path("m")) / "checkpoint.pt")
+
+    class Look(Callback):
+        def before_batch(self):
+            if self.training and self.train_iter == 0:
+                training = [weight for weight in self.model.parameters() if weight.requires_grad]
+                pairs = zip(training, saved["optimiser"], strict=True)
+                seen.extend(torch.equal(self.opt.state[weight]["sqr_avg"], old["sqr_avg"]) for weight, old in pairs)
+                average = self.learn.average_weights
+                seen.extend(map(torch.equal, average.live.values(), saved["unaveraged"][0]))
+                seen.extend(torch.equal(value, saved["weights"][key]) for key, value in average.other.items())
+                seen.append([sample.path.name for sample in self.dls.task.valid] == ["e.ppm", "g.ppm"])
+
+    data = make_crops()
+    with pytest.raises(KeyboardInterrupt):
+        train_model(data, "m", resume=True, cbs=[Look(), Interrupt(3)], **OPTIONS[name])
+    train_model(data, "m", resume=True, **OPTIONS[name])
+    ours, theirs = (np.loadtxt(path, delimiter=",", skiprows=1) for path in ("m/history.csv", FIXTURES / f"{name}_finished.csv"))  # fmt: skip
+    assert len(seen) > 50 and all(seen) and ours.shape == theirs.shape and (ours[0] == theirs[0]).all()
+    assert ours[:, 1] == pytest.approx(theirs[:, 1], rel=0.1)  # the loss goes on from where it was
+
+
+def test_a_side_file_that_is_open_elsewhere_does_not_end_the_run(data, monkeypatch, capsys):
+    replace_file = os.replace
+
+    def as_on_windows(source, target, **options):
+        if Path(target).name in ("history.csv", "curves.png"):
+            raise PermissionError(errno.EACCES, "Access is denied")
+        replace_file(source, target, **options)
+
+    monkeypatch.setattr(os, "replace", as_on_windows)
+    assert train_model(data, "m", **QUICK)["epoch"] and capsys.readouterr().err.count("open in another program") == 2
+    assert {path.name for path in Path("m").glob("[!.]*")} == {"model.json", "model.safetensors", "run.json"}
+
+
 @pytest.mark.parametrize("recorded", [True, False])
-def test_a_resumed_run_keeps_its_backbone_when_the_recipe_changes(recorded, data, monkeypatch):
+def test_a_resumed_run_keeps_its_backbone_when_the_preset_changes(recorded, data, monkeypatch):
     backbone, create = "test_efficientnet" if recorded else "mobilenetv4_conv_small.e2400_r224_in1k", timm.create_model
     monkeypatch.setattr(timm, "create_model", lambda name, pretrained=False, **options: create(name, False, **options))
     with monkeypatch.context() as earlier:
-        earlier.setitem(RECIPES["detect"], "fast", replace(RECIPES["detect"]["fast"], backbone=backbone))
+        earlier.setitem(PRESETS["detect"], "fast", replace(PRESETS["detect"]["fast"], backbone=backbone))
         train_model(data, "whole", **QUICK)
         interrupted(data, "m", 3, **QUICK)
     if not recorded:  # as 0.1.0 and 0.2.0 wrote it
@@ -192,10 +236,13 @@ def test_minutes_run_the_whole_schedule_by_the_clock(data, monkeypatch):
             clock[0] += 3
             positions.append(self.pct_train)
 
+    built, build = [], BoxLearner.__init__
+    monkeypatch.setattr(BoxLearner, "__init__", lambda *parts, **options: built.append(build(*parts, **options)))
     monkeypatch.setattr("detkit.callbacks.time", type("Clock", (), {"monotonic": lambda: clock[0]}))
     monkeypatch.setattr("detkit.training.train.time", type("Clock", (), {"monotonic": lambda: clock[0]}))
     train_model(data, "m", cbs=[Tick()], model="fast", size=64, minutes=1)
     assert positions == sorted(positions) and (positions[0], positions[-1]) == (0, 1) and 1054 <= clock[0] <= 1063
+    assert len(built) == 1
 
 
 def test_a_teacher_labels_new_images_but_no_validation_image(data, scenes, model, capsys):
@@ -208,16 +255,24 @@ def test_a_teacher_labels_new_images_but_no_validation_image(data, scenes, model
 
 
 TWO_PROCESSES = """
-import multiprocessing, os, sys
+import multiprocessing, os, sys, torch
 from pathlib import Path
 from fastai.callback.core import Callback
 from detkit.all import *
 from detkit.models.network import checksum
 
 class Weights(Callback):
+    def before_backward(self):  # one process runs out of memory, halfway through a backward pass
+        if os.environ["RANK"] == "1" and len(self.xb[0]) > 2:
+            self.model.head.out.weight.register_hook(self.allocate)
+
+    def allocate(self, gradient):
+        if len(self.xb[0]) > 2:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+
     def after_fit(self):
         Path("weights" + os.environ["RANK"]).write_text(checksum(self.learn.network.state_dict()))
-        Path("images" + os.environ["RANK"]).write_text(str([len(dl.dataset) for dl in self.dls.loaders]))
+        Path("images" + os.environ["RANK"]).write_text(str([len(dl.dataset) for dl in self.dls.loaders] + [self.learn.parts]))
 
 multiprocessing.set_start_method("spawn", force=True)
 data = read_dataset(sys.argv[1])
@@ -226,7 +281,7 @@ train_model(data, "m", model=sys.argv[2], epochs=2, bs=3, lr=1e-4, cbs=[Weights(
 """
 
 
-def test_two_processes_end_with_equal_weights_and_one_process_scores(scenes, data, model):
+def test_two_processes_end_with_equal_weights_and_one_process_scores_though_one_lacks_memory(scenes, data, model):
     Path("train.py").write_text(TWO_PROCESSES)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -241,7 +296,7 @@ def test_two_processes_end_with_equal_weights_and_one_process_scores(scenes, dat
     loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     subprocess.run([*launch, "train.py", scenes, model], check=True, timeout=300, env=os.environ | loopback)
     assert Path("weights0").read_text() == Path("weights1").read_text()
-    assert (Path("images0").read_text(), Path("images1").read_text()) == ("[4, 4]", "[4, 3]")
+    assert (Path("images0").read_text(), Path("images1").read_text()) == ("[4, 4, 1]", "[4, 3, 2]")
     together = json.loads(Path("m/run.json").read_text())["result"]
     alone = evaluate(Detector.load("m"), type(data)(data.classes, {"valid": data.train.take(range(7))}))
     assert together["ap"] > 0.3 and (together["ap"], together["ap50"]) == pytest.approx(

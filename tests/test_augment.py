@@ -1,0 +1,24 @@
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from detkit.augment import Mirror, Recolour, Zoom
+from detkit.box_ops import BOX, OBJECT, STATE
+
+
+@given(st.integers(0, 10**6), st.sampled_from([1.0, 1.5, 3.0]))
+def test_boxes_cover_their_objects_after_augmentation(seed, limit):
+    torch.manual_seed(seed)
+    (x, y), (width, height) = torch.randint(40, (2,)).tolist(), torch.randint(12, 40, (2,)).tolist()
+    images = torch.full((8, 80, 96, 3), 114, dtype=torch.uint8)
+    images[:, y : y + height, x : x + width] = torch.tensor([255, 0, 0], dtype=torch.uint8)
+    targets = torch.tensor([x, y, x + width, y + height, 0.0, OBJECT]).repeat(8, 1, 1)
+    before = images.clone(), targets.clone()
+    batch = images, targets
+    for transform in (Zoom(limit), Mirror(), Recolour()):
+        batch = transform(*batch)
+    assert torch.equal(images, before[0]) and torch.equal(targets, before[1])
+    for image, (row,) in zip(*batch):
+        red = (image[..., 0].int() - image[..., 1] > 70).nonzero().flip(1)
+        assert row[STATE] == OBJECT
+        assert torch.allclose(row[BOX], torch.cat([red.amin(0), red.amax(0) + 1]).float(), atol=1 + limit / 2)
