@@ -162,7 +162,7 @@ class _Adjustable(_Joined):
             return self.to_bf16() if "bf16" in str(cb.amp_mode).lower() else self.to_fp16()
         return super().add_cb(cb)
 
-# %% ../../nbs/training/13_learner.ipynb #98b2f2e9
+# %% ../../nbs/training/13_learner.ipynb #81ce1fdb
 class _Trainable(_Adjustable):
     def freeze_as_preset(self) -> None:
         """Freeze what the preset's own schedule leaves alone."""
@@ -170,7 +170,7 @@ class _Trainable(_Adjustable):
 
     def _fit_schedule(self, epochs: int, lr: Any, cbs: Any, half_cycle: float = 10, **options: Any) -> None:
         if self.preset.schedule == "cyclical":
-            high = np.atleast_1d(self._rates(lr.stop) if isinstance(lr, slice) else lr)
+            high = self._rates(lr.stop) if isinstance(lr, slice) else lr
             self.fit(epochs, cbs=[CyclicalLR(high / 100, high, half_cycle), *L(cbs)], **options)
         else:
             self.fit_one_cycle(epochs, lr, cbs=cbs, **{"div": 10, "pct_start": 0.15, "moms": (0.9,) * 3} | options)
