@@ -1,14 +1,22 @@
 """Hub detectors, on tiny random configurations saved in the hub's layout."""
 
+import copy
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 import transformers
+from box_helpers import batch_of
 
-from detkit.all import Detector, detection_dls, detection_learner
+from detkit.all import Detector, DetkitError, detection_dls, detection_learner
+from detkit.models.hub import HubHead, input_plan, processor_settings, read_hub_model
 
+KINDS = ["detr", "rt_detr_v2", "d_fine"]
+SQUARE = {"size": {"height": 96, "width": 96}}
+IMAGES = torch.randint(255, (2, 96, 96, 3), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
+TARGETS = batch_of(torch.tensor([[10.0, 20, 60, 70]])).expand(2, -1, -1)
 LABELS = {"id2label": dict(enumerate(["N/A", "person", "car", "N/A"]))}
 SMALL = {
     "d_model": 32,
@@ -31,9 +39,9 @@ REAL_TIME = {
 
 def configuration(kind):
     if kind == "detr":
-        return transformers.DetrConfig(
-            backbone_config=transformers.ResNetConfig(embedding_size=8, layer_type="basic", **STAGES), **SMALL
-        )
+        backbone = transformers.ResNetConfig(embedding_size=8, layer_type="basic", **STAGES)
+        not_timm = {"backbone": None, "use_timm_backbone": False, "use_pretrained_backbone": False}  # for version 5.0
+        return transformers.DetrConfig(backbone_config=backbone, **not_timm, **SMALL)
     if kind == "rt_detr_v2":
         backbone = transformers.RTDetrResNetConfig(embedding_size=8, layer_type="basic", **STAGES)
         return transformers.RTDetrV2Config(backbone_config=backbone, **REAL_TIME)
@@ -49,11 +57,26 @@ def configuration(kind):
     return transformers.DFineConfig(backbone_config=backbone, **REAL_TIME)
 
 
-@pytest.mark.parametrize("kind", ["detr", "rt_detr_v2", "d_fine"])
-def test_predict_fine_tune_save_and_load(kind, data, cli, tmp_path):
+def saved(kind, processor, dtype=torch.float32, file="preprocessor_config.json"):
+    """Write a model to the folder `hub`."""
     torch.manual_seed(0)
-    transformers.AutoModelForObjectDetection.from_config(configuration(kind)).save_pretrained("hub")
-    (tmp_path / "hub/preprocessor_config.json").write_text(json.dumps({"size": {"height": 96, "width": 96}}))
+    model = transformers.AutoModelForObjectDetection.from_config(configuration(kind)).to(dtype).eval()
+    model.save_pretrained("hub")
+    if processor is not None:
+        Path("hub", file).write_text(json.dumps(processor))
+    return model
+
+
+def read_head():
+    card, state = read_hub_model("hub")
+    head = HubHead(None, card.preprocessing.size_wh, len(card.classes), **card.architecture.options)
+    head.load_state_dict({key.removeprefix("head."): value for key, value in state.items()})
+    return card, head
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_predict_fine_tune_save_and_load(kind, data, cli):
+    saved(kind, SQUARE)
     photo = data.valid[0].path
     status, out, _ = cli("predict", "hf:hub", photo, "--json", "--threshold=0")
     assert status == 0 and json.loads(out)["objects"]
@@ -71,3 +94,93 @@ def test_predict_fine_tune_save_and_load(kind, data, cli, tmp_path):
 
 def test_a_folder_that_is_no_detector(refused, tmp_path):
     assert "Cannot load hf:" in refused("predict", f"hf:{tmp_path}", "a.jpg")
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "file", "processor"),
+    [
+        ("detr", None, "", "DetrImageProcessor"),
+        ("d_fine", None, "", "RTDetrImageProcessor"),
+        ("detr", {}, "preprocessor_config.json", "DetrImageProcessor"),
+        (
+            "detr",
+            {"do_rescale": False, "image_mean": 100, "image_std": 50},
+            "preprocessor_config.json",
+            "DetrImageProcessor",
+        ),
+        ("detr", {"image_mean": [0.1, 0.2, 0.3]}, "processor_config.json", "DetrImageProcessor"),
+    ],
+)
+def test_pixels_are_normalised_as_by_the_models_own_processor(kind, settings, file, processor, capsys):
+    saved(kind, {"image_processor": settings} if file == "processor_config.json" else settings, file=file)
+    wanted = getattr(transformers, processor)(**settings or {})(IMAGES[0].numpy(), do_resize=False, return_tensors="pt")
+    assert torch.allclose(read_head()[1](IMAGES[:1], []).pixels, wanted.pixel_values, atol=1e-5)
+    assert ("Using the defaults" in capsys.readouterr().err) == (not settings)
+
+
+@pytest.mark.parametrize(
+    ("settings", "size_wh"),
+    [
+        ({"size": {"height": 64, "width": 96}}, (96, 64)),
+        ({"size": {"max_height": 64, "max_width": 96}}, (96, 64)),
+        (
+            {"size": {"max_height": 90, "max_width": 90}, "do_pad": True, "pad_size": {"height": 96, "width": 96}},
+            (96, 96),
+        ),
+        ({"size": {"shortest_edge": 64, "longest_edge": 96}, "pad_size": {"height": 96, "width": 96}}, (96, 96)),
+        ({"size": {"shortest_edge": 64, "longest_edge": 96}}, (64, 64)),
+        ({"size": {"longest_edge": 96}}, (96, 96)),
+        ({"size": 64, "max_size": 96, "feature_extractor_type": "DetrFeatureExtractor"}, (64, 64)),
+    ],
+)
+def test_each_form_of_size(settings, size_wh):
+    Path("preprocessor_config.json").write_text(json.dumps(settings))
+    assert input_plan(processor_settings(".", "detr")).size_wh == size_wh
+
+
+@pytest.mark.parametrize(
+    "settings", [{"size": {"height": 9999, "width": 64}}, {"size": {"side": 3}}, {"image_std": [1, 2]}]
+)
+def test_a_processor_that_makes_no_sense_is_refused(settings):
+    saved("detr", settings)
+    with pytest.raises(DetkitError, match="hf:hub.*preprocessor_config.json"):
+        read_hub_model("hub")
+
+
+def test_an_unknown_processor_is_not_guessed():
+    with pytest.raises(DetkitError, match="how to prepare its images"):
+        processor_settings(".", "bert")
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [("detr", torch.float16), ("rt_detr_v2", torch.bfloat16)])
+def test_a_checkpoint_in_sixteen_bits_runs_in_fp32(kind, dtype):
+    model = saved(kind, SQUARE, dtype).float()
+    head = read_head()[1].eval()
+    raw = head(IMAGES, [])
+    assert {weight.dtype for weight in head.parameters()} == {torch.float32}
+    assert torch.allclose(head.run(raw).logits, model(raw.pixels).logits, atol=0.01)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_autocast_reaches_the_layers_but_not_the_boxes_and_an_overflow_is_a_nan_loss(kind):
+    config = configuration(kind).to_dict()
+    untouched = copy.deepcopy(config)
+    head = copy.deepcopy(HubHead(None, (96, 96), 4, config, [0.5] * 3, [0.5] * 3))
+    assert config == untouched
+    first, seen = next(layer for layer in head.modules() if isinstance(layer, torch.nn.Conv2d)), []
+    first.register_forward_hook(lambda layer, inputs, output: seen.append(output.dtype))
+    for dtype in (torch.bfloat16, torch.float16):
+        with torch.autocast("cpu", dtype):
+            raw = head(IMAGES, [])
+        loss = head.make_loss()(raw, TARGETS)
+        loss.backward()
+        assert loss.isfinite() and loss.dtype == raw.result.pred_boxes.dtype == head.decode(raw).dtype == torch.float32
+    assert seen == [torch.bfloat16, torch.float16]
+
+    last = "model.class_labels_classifier" if kind == "detr" else "model.model.decoder.class_embed.1"
+    for layer in (head.get_submodule(last), first):
+        broken = layer.register_forward_hook(lambda layer, inputs, output: output * torch.inf)
+        loss = head.make_loss()(head(IMAGES, []), TARGETS)
+        loss.backward()
+        assert loss.isnan()
+        broken.remove()
