@@ -9,10 +9,10 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from detkit.analysis.evaluation import score_file
-from detkit.boxes import DIFFICULT, Objects
+from detkit.boxes import CROWD, DIFFICULT, Objects
 from detkit.data.samples import ImageRecord, Sample, Split
 from detkit.dataset import read_dataset
-from detkit.metrics import best_threshold, rank, score_detections
+from detkit.metrics import best_threshold, match, rank, score_detections
 
 FIGURES = [
     "ap",
@@ -116,3 +116,10 @@ def test_voc_rules_and_the_best_threshold():
     found = [Objects.of(boxes[[2, 0, 0, 3, 1, 3]], ["a"] * 6, [0.9, 0.8, 0.7, 0.6, 0.5, 0.4])]
     assert score_detections(one_image(truth), found)["voc_map"] == pytest.approx((6 * 1 + 5 * 0.5) / 11)
     assert best_threshold(rank(one_image(truth), found)) == pytest.approx(0.75)
+
+
+def test_a_crowd_excuses_only_detections_of_its_class_that_lie_in_it():
+    truth = Objects.of([[0, 0, 50, 50]], ["a"], classes=["a", "b"])
+    truth.flags[0] = CROWD
+    found = Objects.of([[40, 0, 60, 10], [41, 0, 61, 10], [0, 0, 9, 9], [80, 80, 80, 90]], list("aaba"), [0.5] * 4)
+    assert match(truth, found)[1].tolist() == [False, True, True, True]

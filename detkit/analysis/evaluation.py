@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['choose_split', 'predict_split', 'score_task', 'evaluate', 'score_file', 'format_scores']
 
-# %% ../../nbs/analysis/00_evaluation.ipynb #87f526bd
+# %% ../../nbs/analysis/00_evaluation.ipynb #d409532f
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,9 +21,9 @@ from ..data.samples import Dataset, Split
 from ..dataset import largest_objects, note_problems, present, read_dataset, trainable, with_valid
 from ..detector import Detector
 from ..formats.text import read_json, read_text
-from ..metrics import score_detections, score_largest
+from ..metrics import COCO_LIMIT, score_detections, score_largest
 
-# %% ../../nbs/analysis/00_evaluation.ipynb #b78d989d
+# %% ../../nbs/analysis/00_evaluation.ipynb #fa48ac6d
 def choose_split(data: Dataset, name: str | None = None) -> Split:
     """The split called `name`. By default `valid`, as training holds it out; failing that, all images."""
     note_problems(data)
@@ -31,7 +31,7 @@ def choose_split(data: Dataset, name: str | None = None) -> Split:
         data = with_valid(data)
     return data[name or ("valid" if "valid" in data.splits else "all")]
 
-
+# %% ../../nbs/analysis/00_evaluation.ipynb #83cb750c
 def predict_split(detector: Detector, split: Split, tile: bool | int | None = None) -> tuple[Split, list[Objects]]:
     """The truth for the detector's task and every detection however weak, with the same class ids in both."""
     split = present(split, "evaluation")
@@ -49,29 +49,30 @@ def predict_split(detector: Detector, split: Split, tile: bool | int | None = No
     stream = detector.stream([record.path for record in split.records], threshold=0, tile=tile)
     return split.renumbered(detector.classes + unknown), list(progress(stream, "Predicting", len(split)))
 
-
+# %% ../../nbs/analysis/00_evaluation.ipynb #31e89cea
 def score_task(task: str, truth: Split, found: Sequence[Objects]) -> dict[str, Any]:
     """The scores that suit `task`."""
-    return {"detect": score_detections, "largest": score_largest}[task](truth, found)  # type: ignore[operator]
+    return score_largest(truth, found) if task == "largest" else score_detections(truth, found)
 
-
+# %% ../../nbs/analysis/00_evaluation.ipynb #6690124d
 def evaluate(
     detector: Detector, data: Dataset, split: str | None = None, tile: bool | int | None = None
 ) -> dict[str, Any]:
     """The scores that `detkit eval` prints."""
     return score_task(detector.card.task, *predict_split(detector, choose_split(data, split), tile))
 
-# %% ../../nbs/analysis/00_evaluation.ipynb #61b2228a
+# %% ../../nbs/analysis/00_evaluation.ipynb #4850eda1
+def _by_image(objects: Objects, images: np.ndarray, count: int) -> list[Objects]:
+    """The objects of each of `count` images, given the image that each belongs to."""
+    ends = np.bincount(images, minlength=count).cumsum()
+    return [objects[rows] for rows in np.split(np.argsort(images, kind="stable"), ends)[:-1]]
+
+# %% ../../nbs/analysis/00_evaluation.ipynb #15e59846
 class _Result(msgspec.Struct, gc=False):
     image_id: int | str
     category_id: int | str
     bbox: tuple[float, float, float, float]
     score: float
-
-
-def _by_image(objects: Objects, images: np.ndarray, count: int) -> list[Objects]:
-    ends = np.bincount(images, minlength=count).cumsum()
-    return [objects[rows] for rows in np.split(np.argsort(images, kind="stable"), ends)[:-1]]
 
 
 def _read_results(path: str, data: Dataset, truth: Split) -> list[Objects]:
@@ -84,37 +85,54 @@ def _read_results(path: str, data: Dataset, truth: Split) -> list[Objects]:
                 f"{path}: record {place}: image id {result.image_id} or category id {result.category_id} "
                 "is not in the truth. A results list needs the COCO file that it was made for"
             )
-    rows = np.array(
-        [(*r.bbox, r.score, classes[str(r.category_id)], images[str(r.image_id)]) for r in results], float
-    ).reshape(-1, 7)
-    rows[:, 2:4] += rows[:, :2]
-    objects = Objects(rows[:, :4], rows[:, 5].astype(int), data.classes, rows[:, 4], np.zeros(len(rows), np.uint8))
-    return _by_image(objects, rows[:, 6].astype(int), len(truth))
+    corner, size = np.hsplit(np.array([each.bbox for each in results], float).reshape(-1, 4), 2)
+    objects = Objects(
+        boxes=np.hstack([corner, corner + size]),
+        ids=np.array([classes[str(each.category_id)] for each in results], int),
+        classes=data.classes,
+        scores=np.array([each.score for each in results], float),
+        flags=np.zeros(len(results), np.uint8),
+    )
+    return _by_image(objects, np.array([images[str(each.image_id)] for each in results], int), len(truth))
 
+# %% ../../nbs/analysis/00_evaluation.ipynb #7cbcbb34
+def _places_in_truth(path: str, images: Sequence[str], truth: Split) -> np.ndarray:
+    """Where each of the `images` that the file at `path` names is in `truth`, or -1."""
+    by_name: dict[str, list[int]] = {}
+    for place, record in enumerate(truth.records):
+        for key in {os.path.realpath(record.path), os.path.basename(record.path)}:
+            by_name.setdefault(key, []).append(place)
+    places = []
+    for image in images:
+        matches = by_name.get(os.path.realpath(image)) or by_name.get(os.path.basename(image), [-1])
+        if len(matches) > 1:
+            raise DetkitError(f"{path}: '{os.path.basename(image)}' fits several images of the truth")
+        places.append(matches[0])
+    return np.array(places)
 
+# %% ../../nbs/analysis/00_evaluation.ipynb #ede620cb
 def _join_by_name(path: str, truth: Split) -> list[Objects]:
     detected = read_dataset(path, valid_fraction=0)["all"]
     if np.isnan(detected.objects.scores).any():
         raise DetkitError(f"{path}: the detections have no scores. The truth comes first, then the detections")
-    by_name: dict[str, list[int]] = {}
-    for i, record in enumerate(truth.records):
-        for key in {os.path.realpath(record.path), os.path.basename(record.path)}:
-            by_name.setdefault(key, []).append(i)
-    images = []
-    for record in detected.records:
-        matches = by_name.get(os.path.realpath(record.path)) or by_name.get(os.path.basename(record.path), [-1])
-        if len(matches) > 1:
-            raise DetkitError(f"{path}: '{os.path.basename(record.path)}' fits several images of the truth")
-        images.append(matches[0])
-    if max(images) < 0:
+    places = _places_in_truth(path, [record.path for record in detected.records], truth)
+    if (places < 0).all():
         raise DetkitError(f"{path}: none of its images is in the truth, such as {detected.records[0].path}")
-    if strangers := images.count(-1):
+    if strangers := int(np.count_nonzero(places < 0)):
         note(f"Left out the detections of {counted(strangers, 'image')} that the scored split does not have.")
     if unknown := sorted(set(detected.classes) - set(truth.classes)):
         note(f"Left out the detections of classes that the truth does not have: {', '.join(unknown[:10])}")
     detected = detected.renumbered(truth.classes)
-    owners = np.array(images)[detected.owners]
+    owners = places[detected.owners]
     return _by_image(detected.objects[owners >= 0], owners[owners >= 0], len(truth))
+
+# %% ../../nbs/analysis/00_evaluation.ipynb #4f688b73
+def _is_results_list(path: str) -> bool:
+    """Whether this is a list of COCO results, or holds no detections at all."""
+    if os.path.isdir(path):
+        return False
+    start = read_text(path).lstrip()[:2000]
+    return not start or (start.startswith("[") and ('"image_id"' in start or "{" not in start))
 
 
 def score_file(
@@ -126,22 +144,20 @@ def score_file(
     note_problems(
         replace(data, problems=[each for each in data.problems if not each.message.endswith("was not found")])
     )
-    start = read_text(path).lstrip()[:2000] if not os.path.isdir(path) else "folder"
-    is_list = not start or (start.startswith("[") and ('"image_id"' in start or "{" not in start))
-    found = _read_results(path, data, truth) if is_list else _join_by_name(path, truth)
+    found = _read_results(path, data, truth) if _is_results_list(path) else _join_by_name(path, truth)
     return score_detections(truth, found, max_detections)
 
-# %% ../../nbs/analysis/00_evaluation.ipynb #f4b54520
+# %% ../../nbs/analysis/00_evaluation.ipynb #29c68f56
+def _figure_line(name: str, value: float) -> str:
+    if value < 0:
+        return f"{name:10}     -"
+    return f"{name:10}{value:6.1f} px" if name == "l1" else f"{name:10}{100 * value:6.1f}"
+
+
 def format_scores(scores: dict[str, Any]) -> str:
     """Scores as a small table, in percent."""
-    lines = []
-    for name, value in scores.items():
-        if isinstance(value, float):
-            lines.append(
-                f"{name:10}"
-                + ("     -" if value < 0 else f"{value:6.1f} px" if name == "l1" else f"{100 * value:6.1f}")
-            )
-    if scores.get("max_detections", 100) != 100:
+    lines = [_figure_line(name, value) for name, value in scores.items() if isinstance(value, float)]
+    if scores.get("max_detections", COCO_LIMIT) != COCO_LIMIT:
         lines.append(
             f"Up to {scores['max_detections']} detections of a class in an image were counted, not COCO's 100."
         )

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['write_report']
 
-# %% ../../nbs/analysis/02_report.ipynb #adef8c41
+# %% ../../nbs/analysis/02_report.ipynb #a01e2737
 import html
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -16,9 +16,10 @@ from PIL import Image
 from .._support.files import PathLike, unused, write_file
 from .._support.messages import counted, printable
 from .interpret import DetectionInterpretation
+from .suspects import Suspect, draw_suspect
 from ..plots import inline_image
 
-# %% ../../nbs/analysis/02_report.ipynb #ca12da8a
+# %% ../../nbs/analysis/02_report.ipynb #22eb28e4
 _HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
@@ -36,20 +37,18 @@ figcaption { display: table-caption; caption-side: bottom; font-size: 13px; over
 .row { display: flex; flex-wrap: wrap; gap: 16px; align-items: flex-start }
 </style>
 """
-_LISTED = 500  # suspect labels
 
-
+# %% ../../nbs/analysis/02_report.ipynb #1a87cd85
 def _text(value: object) -> str:
     return html.escape(printable(str(value)))
 
 
+def _row(tag: str, cells: Sequence[object]) -> str:
+    return "<tr>" + "".join(f"<{tag}>{_text(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+
 def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [("th", header), *(("td", row) for row in rows)]
-    return (
-        "<table>"
-        + "".join("<tr>" + "".join(f"<{tag}>{_text(c)}</{tag}>" for c in row) + "</tr>" for tag, row in lines)
-        + "</table>"
-    )
+    return "<table>" + _row("th", header) + "".join(_row("td", row) for row in rows) + "</table>"
 
 
 def _figure(picture: Image.Image, caption: str) -> str:
@@ -59,80 +58,81 @@ def _figure(picture: Image.Image, caption: str) -> str:
 def _section(title: str, about: str, *parts: str) -> str:
     return f'<h2>{title}</h2><p>{_text(about)}</p><div class="row">{"".join(parts)}</div>\n'
 
-
+# %% ../../nbs/analysis/02_report.ipynb #acd05479
 def _percent(value: float) -> str:
     return "-" if value < 0 else f"{100 * value:.1f}"
 
 
+def _scores(seen: DetectionInterpretation) -> str:
+    scores = seen.scores
+    figures = [(name, _percent(value)) for name, value in scores.items() if isinstance(value, float)]
+    classes = [
+        (name, _percent(ap), _percent(scores["per_class_ap50"][name])) for name, ap in scores["per_class"].items()
+    ]
+    return _section(
+        "Scores",
+        "In percent. AP averages over IoU limits from 0.5 to 0.95; AP50 asks only for 0.5.",
+        _table(["figure", "value"], figures),
+        _table(["class", "AP", "AP50"], classes),
+    )
+
+
+def _errors(seen: DetectionInterpretation) -> str:
+    rows = [(kind, each["count"], f"{100 * each['ap50']:.1f}") for kind, each in seen.errors().items()]
+    return _section(
+        "Errors by kind",
+        "The AP50 that mending each kind alone would gain. Counts include weak detections.",
+        inline_image(seen.plot_errors(), "The AP50 lost to each kind of error"),
+        _table(["kind", "count", "AP50 lost"], rows),
+    )
+
+# %% ../../nbs/analysis/02_report.ipynb #ba84eab4
+def _curves(seen: DetectionInterpretation) -> str:
+    plot = inline_image(seen.plot_precision_recall(), "Precision against recall")
+    return _section("Precision and recall", "For each class, at an IoU of 0.5.", plot)
+
+
+def _confusions(seen: DetectionInterpretation) -> str:
+    plot = inline_image(seen.plot_confusion_matrix(), "Counts by true and predicted class")
+    return _section(
+        "Confusion matrix", "The background column holds misses, and the background row false alarms.", plot
+    )
+
+
+def _worst_images(seen: DetectionInterpretation) -> str:
+    figures = [
+        _figure(seen.draw_image(i, 480), f"{seen.truth[i].path.name}: {counted(count, 'mistake')}")
+        for i, count in seen.worst_images()
+    ]
+    return _section("Worst images", "Those with the most misses and false alarms.", *figures)
+
+# %% ../../nbs/analysis/02_report.ipynb #082bc050
+_PICTURED, _LISTED = 20, 500
+
+
+def _suspect_row(suspect: Suspect) -> list[object]:
+    found = suspect.found
+    box = found.boxes[0].round().astype(int).tolist()
+    return [suspect.sample.path.name, suspect.kind, found.labels[0], f"{found.scores[0]:.2f}", box]
+
+
+def _suspects(seen: DetectionInterpretation) -> str:
+    suspects = seen.suspect_labels()
+    kinds = ", ".join(f"{count:,} {kind}" for kind, count in Counter(each.kind for each in suspects).items()) or "None"
+    pictures = _section(
+        "Labels that may be wrong or missing",
+        f"{kinds}. The model's box is in colour, and labels are grey. It can be the model that is wrong.",
+        *(_figure(draw_suspect(each), f"{each.kind}: {each.sample.path.name}") for each in suspects[:_PICTURED]),
+    )
+    listed = suspects[:_LISTED]
+    table = _table(["image", "kind", "the model sees", "score", "box"], map(_suspect_row, listed))
+    return f"{pictures}<details><summary>List of the {len(listed)} likeliest</summary>{table}</details>"
+
+# %% ../../nbs/analysis/02_report.ipynb #a3b91a94
 def write_report(seen: DetectionInterpretation, path: PathLike) -> Path:
     """Write the page to a new file."""
-    path, scores, suspects = unused(path), seen.scores, seen.suspect_labels()
-    kinds = ", ".join(f"{count:,} {kind}" for kind, count in Counter(each.kind for each in suspects).items()) or "None"
-    page = [
-        _HEAD,
-        f"<h1>detkit report</h1><p>{seen.truth}. Mistakes are counted at a threshold of {seen.threshold:.2f}.</p>",
-        _section(
-            "Scores",
-            "In percent. AP averages over IoU limits from 0.5 to 0.95; AP50 asks only for 0.5.",
-            _table(
-                ["figure", "value"],
-                [(name, _percent(value)) for name, value in scores.items() if isinstance(value, float)],
-            ),
-            _table(
-                ["class", "AP", "AP50"],
-                [
-                    (name, _percent(ap), _percent(scores["per_class_ap50"][name]))
-                    for name, ap in scores["per_class"].items()
-                ],
-            ),
-        ),
-        _section(
-            "Errors by kind",
-            "The AP50 that mending each kind alone would gain. Counts include weak detections.",
-            inline_image(seen.plot_errors(), "The AP50 lost to each kind of error"),
-            _table(
-                ["kind", "count", "AP50 lost"],
-                [(kind, each["count"], f"{100 * each['ap50']:.1f}") for kind, each in seen.errors().items()],
-            ),
-        ),
-        _section(
-            "Precision and recall",
-            "For each class, at an IoU of 0.5.",
-            inline_image(seen.plot_precision_recall(), "Precision against recall"),
-        ),
-        _section(
-            "Confusion matrix",
-            "The background column holds misses, and the background row false alarms.",
-            inline_image(seen.plot_confusion_matrix(), "Counts by true and predicted class"),
-        ),
-        _section(
-            "Worst images",
-            "Those with the most misses and false alarms.",
-            *(
-                _figure(seen.draw_image(i, 480), f"{seen.truth[i].path.name}: {counted(count, 'mistake')}")
-                for i, count in seen.worst_images()
-            ),
-        ),
-        _section(
-            "Labels that may be wrong or missing",
-            f"{kinds}. The model's box is in colour, and labels are grey. It can be the model that is wrong.",
-            *(_figure(seen.draw_suspect(each), f"{each.kind}: {each.sample.path.name}") for each in suspects[:20]),
-        ),
-        f"<details><summary>List of the {min(len(suspects), _LISTED)} likeliest</summary>",
-        _table(
-            ["image", "kind", "the model sees", "score", "box"],
-            [
-                (
-                    s.sample.path.name,
-                    s.kind,
-                    s.found.labels[0],
-                    f"{s.found.scores[0]:.2f}",
-                    s.found.boxes[0].round().astype(int).tolist(),
-                )
-                for s in suspects[:_LISTED]
-            ],
-        ),
-        "</details></html>\n",
-    ]
-    write_file(path, "".join(page))
+    path = unused(path)
+    title = f"<h1>detkit report</h1><p>{seen.truth}. Mistakes are counted at a threshold of {seen.threshold:.2f}.</p>"
+    sections = [section(seen) for section in (_scores, _errors, _curves, _confusions, _worst_images, _suspects)]
+    write_file(path, "".join([_HEAD, title, *sections, "</html>\n"]))
     return path

@@ -52,6 +52,21 @@ def test_each_kind_of_mistake_is_counted(seen):
     ]
 
 
+def test_cost_follows_the_classes_that_occur(seen):
+    """Tables over all of these classes would take 10 GB for the scores, and 80 GB for the confusions."""
+    classes = [*map(str, range(99_998)), *NASTY]
+    found = [replace(each, ids=each.ids + 99_998, classes=classes) for each in seen.found]
+    many = DetectionInterpretation(seen.truth.renumbered(classes), found, 0.5)
+    assert (many.scores, many.errors(), many.most_confused()) == (seen.scores, seen.errors(), seen.most_confused())
+    assert write_report(many, "report.html").read_text("utf-8").count("<img") == 7
+
+
+def test_nothing_labelled_and_nothing_found(seen):
+    empty = DetectionInterpretation(seen.truth.keep_objects(seen.truth.objects.ids < 0), [seen.found[0][:0]], 0.5)
+    assert (empty.scores["ap"], empty.scores["per_class"], empty.most_confused()) == (-1, {}, [])
+    assert not empty.confusion_matrix().any() and write_report(empty, "report.html").exists()
+
+
 def test_from_learner_agrees_with_eval_and_finds_a_removed_label(data, model):
     labels = data.train.keep_objects(data.train.places != 1)
     data = replace(data, splits={"train": data.train, "valid": labels})
