@@ -75,7 +75,7 @@ class Scores:
         costs = {kind: 100 * each["ap50"] for kind, each in self.errors().items()}
         return bar_chart(list(costs), {"cost": list(costs.values())}, "points of AP50 lost")
 
-# %% ../../nbs/analysis/01_interpret.ipynb #1c06251b
+# %% ../../nbs/analysis/01_interpret.ipynb #74aede02
 class DetectionInterpretation(Scores):
     """The mistakes in `found`, which has an entry for each image of `truth`. Counts are taken at `threshold`."""
 
@@ -91,7 +91,8 @@ class DetectionInterpretation(Scores):
     @classmethod
     def from_learner(cls, learn: Any, ds_idx: int = 1) -> Self:
         """Run a learner on its validation images, or with `ds_idx=0` on its training images."""
-        return cls(*learn.truth_and_found(ds_idx), learn.current_card().threshold)
+        truth, found = learn.truth_and_found(ds_idx)
+        return cls(truth, found, learn.current_card().threshold)
 
     @cached_property
     def _confusions(self) -> Confusions:
