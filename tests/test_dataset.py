@@ -1,20 +1,19 @@
-"""Splits, checks and conversion."""
+"""Splits, what a model is given, and conversion."""
 
-import json
 import shutil
 import tempfile
-from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import CAT, DOG, boxes_of, coco, kinds, make, picture, snapshot, voc
+from helpers import CAT, DOG, boxes_of, coco, kinds, make, picture, voc
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from pycocotools.coco import COCO
 
+from detkit._support.messages import DetkitError
 from detkit.data.checks import check_dataset
-from detkit.dataset import largest_objects, read_dataset
+from detkit.dataset import largest_objects, read_dataset, scaled_boxes, training_splits
 from detkit.formats.convert import write_dataset
 
 
@@ -38,51 +37,20 @@ def test_largest_objects_count_the_images_left_out(capsys):
     assert "1 image without objects" in capsys.readouterr().err
 
 
-def test_check_names_every_problem_and_its_place(cli):
-    labels = {
-        "train/a": voc(CAT, CAT, ["cat", 5, 5, 5, 9], ["Cat", 150, 50, 260, 90], ["cat", 1, 1, 1.5, 9]),
-        "train/cut": voc(CAT),
-        "train/junk": voc(CAT),
-        "train/resized": voc(CAT, size=(400, 200)),
-        "train/gone": voc(CAT, name="gone.jpg"),
-        "valid/twin": voc(DOG),
-    }
-    root = make(
-        {f"{name}.xml": xml for name, xml in labels.items()}
-        | dict.fromkeys(["train/a.jpg", "train/resized.jpg", "train/new.jpg"])
-    )
-    photo = (root / "train/a.jpg").read_bytes()
-    make({"train/cut.jpg": photo[:-300], "train/junk.jpg": "junk", "valid/twin.jpg": photo})
-    before = snapshot(root)
-    status, out, _ = cli("check", root, "--json")
-    report = json.loads(out)
-    assert status == 0 and snapshot(root) == before
-    assert report["splits"] == {"train": {"images": 5, "boxes": 8}, "valid": {"images": 1, "boxes": 1}}
-    found = {p["kind"]: f"{Path(p['file']).name} {p['message']}" for p in report["problems"]}
-    wanted = {
-        "duplicate_box": "a.xml object 2",
-        "empty_box": "a.xml object 3",
-        "outside_box": "a.xml object 4",
-        "tiny_box": "a.xml object 5",
-        "class_case": "a.xml object 1",
-        "class_not_in_train": "twin.xml object 1",
-        "truncated_image": "cut.jpg",
-        "unreadable_image": "junk.jpg",
-        "size_mismatch": "resized.xml declares 400x200",
-        "label_without_image": "gone.xml",
-        "unlabelled_image": "new.jpg",
-        "split_overlap": "twin.jpg",
-    }
-    assert {kind: text[: len(wanted.get(kind, ""))] for kind, text in found.items()} == wanted
-    assert all(kind in cli("check", root)[1] for kind in wanted)
+def test_the_largest_object_is_scaled_for_each_axis():
+    data = read_dataset(make({"a.jpg": None, "a.xml": voc(CAT, DOG)}))
+    assert scaled_boxes(largest_objects(data.train)[0]).tolist() == [[112, 67, 201, 201]]
+    assert scaled_boxes(data.train[0], 100).tolist() == [[10, 10, 40, 60], [50, 30, 90, 90]]
 
 
-def test_the_notebook_display_keeps_names_as_text():
-    name = "<script>$x^$"
-    page = check_dataset(
-        read_dataset(make({"a.jpg": None, "a.json": coco({"a.jpg": [[name, 1, 1, 9, 9]]}, [name])}))
-    )._repr_html_()
-    assert "<script>" not in page and "&lt;script&gt;" in page and page.count("data:image/png") == 2
+def test_a_dataset_with_only_a_valid_split_trains_with_a_note(capsys):
+    images = {f"{letter}.png": [CAT] for letter in "abcdefgh"}
+    data = read_dataset(make({"val.json": coco(images)} | dict.fromkeys(images)))
+    train, valid = ({sample.path.name for sample in split} for split in training_splits(data))
+    assert list(data.splits) == ["valid"] and train | valid == set(images) and train.isdisjoint(valid)
+    assert "no train split" in capsys.readouterr().err
+    with pytest.raises(DetkitError, match="no train split, only test"):
+        training_splits(read_dataset(make({"test.json": coco(images)} | dict.fromkeys(images), "test")))
 
 
 def test_a_rotated_photo_with_raw_boxes():

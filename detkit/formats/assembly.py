@@ -109,18 +109,16 @@ def _keep_each_image_once(everything: Split, into: Collector) -> None:
                 same_boxes = _content(everything[first].objects) == _content(everything[other].objects)
                 _drop_twin(twins[first], twins[other], same_boxes, fits[other] < fits[first], into)
 
-# %% ../../nbs/formats/08_assembly.ipynb #1632ad50
-def _why_unlabelled(entry: Entry, into: Collector, labelled_splits: set[str | None], marks_empty: bool) -> str | None:
-    """What shows that an image without boxes was never labelled, if anything does."""
-    if entry.likely_empty or not into.per_image:
-        return None
+# %% ../../nbs/formats/08_assembly.ipynb #b1ffe5d9
+def _why_unlabelled(entry: Entry, labelled_splits: set[str | None], marks_empty: bool) -> str | None:
+    """What shows that an image without a label file was never labelled, if anything does."""
     if entry.split not in labelled_splits:
         return "neither it nor any other image of its split has a label file"
     if marks_empty:
         return "has no label file, where images without objects have an empty one"
     return None
 
-# %% ../../nbs/formats/08_assembly.ipynb #6fd35868
+# %% ../../nbs/formats/08_assembly.ipynb #21d1bf52
 NO_LABEL_FILE = ("background", "skip")
 
 
@@ -133,14 +131,15 @@ def _settle_empty_images(counts: np.ndarray, into: Collector, choice: str | None
     at_fault = {problem.file for problem in into.problems}
     marks_empty = any(count == 0 and entry.record.label_file not in at_fault for entry, count in told)
     for entry in doubtful:
+        cause = None
         if stray := into.strays.get(entry.split) or into.strays.get(None):
             cause = f"has no labels, and boxes in {stray} that found no image may be its own"
         elif choice == "skip":
             cause = "has no labels"
-        else:
-            cause = "" if choice else _why_unlabelled(entry, into, labelled_splits, marks_empty) or ""
-        entry.wanted = not cause
+        elif choice is None and into.per_image and not entry.likely_empty:
+            cause = _why_unlabelled(entry, labelled_splits, marks_empty)
         if cause:
+            entry.wanted = False
             into.problem("unlabelled_image", entry.record.path, f"{cause}; left out")
         elif into.per_image:
             into.problem("no_label_file", entry.record.path, "has no label file; taken as an image without objects")

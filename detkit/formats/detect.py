@@ -52,7 +52,7 @@ FORMATS = {
     "via": Format(read_via, (".json",)),
 }
 
-# %% ../../nbs/formats/29_detect.ipynb #189ede8d
+# %% ../../nbs/formats/29_detect.ipynb #78704d57
 def _json_format(text: str, path: str) -> str | None:
     if re.match(r'\s*\{"image":[^\n]*"objects":', text):
         return "jsonl"
@@ -61,6 +61,8 @@ def _json_format(text: str, path: str) -> str | None:
     top = parse_json(text, path)
     if isinstance(top, list):
         keys = {key for each in top[:20] if isinstance(each, dict) for key in each}
+        if "objects" in keys and {"image", "file_name"} & keys:
+            return "imagefolder" if "file_name" in keys else "jsonl"
         if {"data", "annotation_id", "annotator"} & keys:
             return "label_studio"
         return "createml" if {"image", "imagefilename"} & keys and {"annotations", "annotation"} & keys else None

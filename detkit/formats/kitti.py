@@ -42,10 +42,15 @@ def _parse_row(line: str) -> tuple[str, list[float], float]:
     score = number(rest[-1]) if len(fields) == 15 else nan
     return name, [number(edge) for edge in (left, top, right, bottom)], score
 
-# %% ../../nbs/formats/20_kitti.ipynb #3342ad73
-def _add_image(path: str, listed: dict[str, dict[str, list[str]]], into: Collector) -> int | None:
+# %% ../../nbs/formats/20_kitti.ipynb #06d03589
+def _image_of(path: str, into: Collector) -> tuple[str, str | None]:
+    """Where a label file's image should be, and where it is."""
     twin = re.sub(r"(?i)^(.*[/\\])label(s|_\d+)?(?=[/\\])", r"\1image\2", path)[:-4] + ".png"
-    found, split = into.folder.find_twin(twin, path), into.folder.split_of(path)
+    return twin, into.folder.find_twin(twin, path)
+
+
+def _add_image(path: str, listed: dict[str, dict[str, list[str]]], into: Collector) -> int | None:
+    (twin, found), split = _image_of(path, into), into.folder.split_of(path)
     if root := max(filter(path.startswith, listed), key=len, default=""):
         splits = listed[root].get(stem(path), [])
         if not splits:
@@ -54,12 +59,12 @@ def _add_image(path: str, listed: dict[str, dict[str, list[str]]], into: Collect
         split = min(splits, key=["train", "valid", "test"].index)
     return into.image(twin if found else stem(path), path, split, "line", path=found)
 
-# %% ../../nbs/formats/20_kitti.ipynb #293592d1
+# %% ../../nbs/formats/20_kitti.ipynb #0aab5754
 def read_kitti(files: list[str], into: Collector) -> None:
     """Read KITTI label files, and the empty ones beside them. An image without one is not labelled."""
     homes, given = set(map(os.path.dirname, files)), set(files)
     texts = [path for path in into.folder.files if path.lower().endswith(".txt") and os.path.dirname(path) in homes]
-    texts = [path for path in texts if path in given or into.folder.by_key.get(stem(path).lower())]
+    texts = [path for path in texts if path in given or all(_image_of(path, into))]
     listed, regions = listed_splits(into.folder.files, set(map(stem, texts))), []
     for path in progress(texts, "Reading labels"):
         if (image := _add_image(path, listed, into)) is None:

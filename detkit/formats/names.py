@@ -48,13 +48,16 @@ def from_dos(name: str) -> str:
         return name.encode("cp437").decode("utf-8")
     return name
 
-# %% ../../nbs/formats/02_names.ipynb #92ac9215
+# %% ../../nbs/formats/02_names.ipynb #b1fbe8ac
 _HASH = re.compile(r"(?!(19|20)\d\d[01]\d[0-3]\d)[0-9a-f]{8}((-[0-9a-f]{4}){3}-[0-9a-f]{12})?(-|__)(?P<name>.+)")
 
 
 def _plain(name: str) -> str:
-    """`image_key`, of a name that may be an address, a zip's garbled name, or have two suffixes."""
-    return image_key(image_key(from_address(from_dos(name))))
+    """`image_key`, of a name that may be an address, be garbled, have odd spaces or have two suffixes."""
+    name = from_address(from_dos(name))
+    with suppress(UnicodeError):  # where the locale is not UTF-8, Python leaves a file name's bytes undecoded
+        name = name.encode(errors="surrogateescape").decode()
+    return image_key(image_key(" ".join(name.split())))
 
 
 def _as_uploaded(key: str) -> str:

@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['as_records', 'read_records', 'read_jsonl', 'read_imagefolder']
 
-# %% ../../nbs/formats/14_records.ipynb #3f3ed34b
+# %% ../../nbs/formats/14_records.ipynb #fb41d41e
 import io
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .._support.messages import DetkitError
@@ -17,8 +17,10 @@ from .table import find_layout, read_table
 from .text import parse_json, read_text
 from .values import BadValue
 
-# %% ../../nbs/formats/14_records.ipynb #d7f69fb6
+# %% ../../nbs/formats/14_records.ipynb #c3b15f03
 def _plain(value: Any) -> Any:
+    if type(value) in (str, int, float):
+        return value
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
@@ -70,23 +72,15 @@ def as_records(source: Any) -> list[Any]:
             return [_named(*item) for item in items]
     raise DetkitError(f"A dataset is a path, a DataFrame, {_SHAPES}")
 
-# %% ../../nbs/formats/14_records.ipynb #7ba69a4d
+# %% ../../nbs/formats/14_records.ipynb #16d33c93
 def _is_missing(value: Any) -> bool:
     return value is None or (not isinstance(value, str | list) and str(value) in ("nan", "<NA>", "NaT"))
 
 
-def _box_rows(record: Mapping[Any, Any]) -> list[dict[Any, Any]]:
-    fields = {key: _plain(value) for key, value in record.items()}
-    objects = fields.pop("objects", None)
-    if isinstance(objects, list):
-        return [fields | {key: _plain(value) for key, value in each.items()} for each in objects] or [fields]
-    if not _is_missing(objects):
-        fields |= {key: _plain(value) for key, value in objects.items()}
-    if not any(isinstance(value, list) for value in fields.values()):
-        return [fields]
+def _side_by_side(fields: dict[str, Any]) -> list[dict[str, Any]]:
+    """A row for each position in the lists of `fields`."""
     keys = list(fields)
-    layout = find_layout([str(key) for key in keys])
-    if layout is None:
+    if not any(isinstance(value, list) for value in fields.values()) or not (layout := find_layout(keys)):
         return [fields]
     box_key = keys[layout.roles[layout.box_roles[0]]]
     boxes = fields[box_key]
@@ -99,12 +93,28 @@ def _box_rows(record: Mapping[Any, Any]) -> list[dict[Any, Any]]:
     for key, values in lists.items():
         if len(values) != len(boxes):
             raise BadValue(f"'{box_key}' has {len(boxes)} and '{key}' has {len(values)}")
-    return [fields | dict(zip(lists, row)) for row in zip(*lists.values())] or [fields | dict.fromkeys(lists)]
+    if not boxes:
+        return [fields | dict.fromkeys(lists)]
+    return [fields | dict(zip(lists, row)) for row in zip(*lists.values())]
 
-# %% ../../nbs/formats/14_records.ipynb #afe49f00
+
+def _fields(record: Mapping[Any, Any]) -> dict[str, Any]:
+    return {str(key): _plain(value) for key, value in record.items()}
+
+
+def _box_rows(record: Mapping[Any, Any]) -> list[dict[str, Any]]:
+    fields = _fields(record)
+    objects = fields.pop("objects", None)
+    if isinstance(objects, list):
+        return [fields | _fields(each) for each in objects] or [fields]
+    return _side_by_side(fields if _is_missing(objects) else fields | _fields(objects))
+
+# %% ../../nbs/formats/14_records.ipynb #1391f686
 def _cell(value: Any) -> str:
     if _is_missing(value):
         return ""
+    if isinstance(value, list):
+        return " ".join(_cell(each) or "nan" for each in value)
     return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
 
 
@@ -116,24 +126,23 @@ def read_records(records: Iterable[tuple[int, Any]], path: str, into: Collector,
             flat += [(place, row) for row in _box_rows(record)]
             says_objects |= "objects" in record
     header = list({key: None for _, row in flat for key in row})
-    if (
-        says_objects
-        and not find_layout([str(key) for key in header])
-        and not any(isinstance(value, list) for _, row in flat for value in row.values())
-    ):
+    if says_objects and set(header) <= {"image", "file_name", "frame", "time", "width", "height", "image_id"}:
         header.append("box")  # no image has an object
     rows = [(place, [_cell(row.get(key)) for key in header]) for place, row in flat]
     if rows:
-        read_table([str(key) for key in header], rows, path, unit, into)
+        read_table(header, rows, path, unit, into)
 
-# %% ../../nbs/formats/14_records.ipynb #78e8a015
-def _lines(path: str, into: Collector) -> Iterator[tuple[int, Any]]:
-    for place, line in enumerate(io.StringIO(read_text(path), newline=None), 1):
-        records = []
+# %% ../../nbs/formats/14_records.ipynb #c9a34142
+def _lines(path: str, into: Collector) -> list[tuple[int, Any]]:
+    text = read_text(path)
+    if text.lstrip().startswith("["):  # the same records, saved as one list
+        return list(enumerate(parse_json(text, path), 1))
+    records = []
+    for place, line in enumerate(io.StringIO(text, newline=None), 1):
         with into.reading_image(path):
             if line.strip():
                 records.append((place, parse_json(line.strip(), path, first_line=place)))
-        yield from records
+    return records
 
 
 def read_jsonl(files: list[str], into: Collector) -> None:

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['NEEDS_COLUMNS', 'COLUMNS', 'ONE_CLASS', 'Rows', 'Layout', 'find_layout', 'read_table']
 
-# %% ../../nbs/formats/13_table.ipynb #05ae1731
+# %% ../../nbs/formats/13_table.ipynb #73bce309
 import re
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from math import nan
 from typing import NamedTuple
 from unicodedata import normalize
@@ -55,7 +56,7 @@ _BOX_COLUMNS: dict[tuple[str, ...], BoxForm] = {
     ("bbox",): "corner and size",
 }
 
-# %% ../../nbs/formats/13_table.ipynb #bab58bfa
+# %% ../../nbs/formats/13_table.ipynb #f60a363f
 class Layout(NamedTuple):
     """Which column has which role, and which of the roles make the box."""
 
@@ -65,6 +66,11 @@ class Layout(NamedTuple):
 
 def find_layout(header: list[str]) -> Layout | None:
     """The layout of a table with this header, if it is a table of boxes."""
+    return _find_layout(tuple(header))
+
+
+@lru_cache(maxsize=64)  # records repeat their header
+def _find_layout(header: tuple[str, ...]) -> Layout | None:
     names = [re.sub(r"[\W_]", "", re.sub(r"\(.*\)", "", name).casefold()) for name in header]
     roles = {}
     for role, aliases in COLUMNS.items():
@@ -118,10 +124,10 @@ def _note_possible_class(header: list[str], rows: Rows, layout: Layout, path: st
 def _is_word(cell: str) -> bool:
     return any(map(str.isalpha, cell))
 
-# %% ../../nbs/formats/13_table.ipynb #dc7b063a
-def _is_remark(row: dict[str, str], path: str, into: Collector) -> bool:
+# %% ../../nbs/formats/13_table.ipynb #8870184d
+def _is_remark(row: dict[str, str], has_box: bool, path: str, into: Collector) -> bool:
     name = row["image"]
-    if row.get("label"):
+    if row.get("label") or ("label" not in row and has_box):
         return False
     if not name or name.startswith("#"):
         return True
@@ -135,7 +141,7 @@ def _flag(row: dict[str, str]) -> int:
         return CROWD
     return DIFFICULT if is_set(row.get("difficult")) else 0
 
-# %% ../../nbs/formats/13_table.ipynb #06161a68
+# %% ../../nbs/formats/13_table.ipynb #ecc5b7a0
 def read_table(
     header: list[str],
     rows: Rows,
@@ -157,8 +163,8 @@ def read_table(
     images: dict[tuple[str, str | None], int] = {}
     for (line, cells), values in zip(rows, coordinates):
         row = {role: cells[i] for role, i in layout.roles.items()}
-        if _is_remark(row, path, into):
-            into.problem("bad_label", path, f"{unit} {line}: '{row['image']}' is no image; left out")
+        if _is_remark(row, any(values), path, into):
+            into.problem("bad_label", path, f"{unit} {line}: names no image; left out")
             continue
         if not row["image"] or any(cells[len(header) :]):
             into.lose_row(

@@ -177,7 +177,7 @@ def _as_fractions(boxes: np.ndarray, size_wh: Size) -> np.ndarray:
     starts, sides = np.hsplit(to_xywh(boxes) / np.tile(size_wh, 2), 2)
     return np.hstack([starts + sides / 2, sides])
 
-# %% ../../nbs/formats/12_yolo.ipynb #86607a93
+# %% ../../nbs/formats/12_yolo.ipynb #d69a90ba
 def write_yolo(data: Dataset, out: Path) -> None:
     """Write `data.yaml` and `labels/SPLIT/` for images that lie in `images/SPLIT/`."""
     clipped = 0
@@ -194,7 +194,8 @@ def write_yolo(data: Dataset, out: Path) -> None:
     config: dict[str, object] = {name.replace("valid", "val"): f"images/{name}" for name in data.splits}
     # Ultralytics wants both keys, even of a dataset with one split.
     config = dict.fromkeys(["train", "val"], next(iter(config.values()))) | config
-    text = yaml.safe_dump({**config, "names": dict(enumerate(data.classes))}, sort_keys=False, allow_unicode=True)
+    legible = all(map(str.isprintable, data.classes))  # or else escaped, since YAML would fold a line break
+    text = yaml.safe_dump({**config, "names": dict(enumerate(data.classes))}, sort_keys=False, allow_unicode=legible)
     (out / "data.yaml").write_text(text, encoding="utf-8")
     flags = data["all"].objects.flags
     if crowds := int((flags == CROWD).sum()):

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from helpers import boxes_of, make, picture
 
-from detkit.boxes import squish
-from detkit.dataset import largest_objects, read_dataset
+from detkit._support.messages import DetkitError
+from detkit.dataset import largest_objects, read_dataset, scaled_boxes, training_splits
+from detkit.formats.convert import write_dataset
 
 
 def assert_same(a, b, tolerance, scale=1):
@@ -21,6 +22,23 @@ def assert_same(a, b, tolerance, scale=1):
 def test_cases(shared):
     for case, expected in json.loads((shared / "formats/cases/expected.json").read_text()).items():
         assert boxes_of(read_dataset(shared / "formats/cases" / case)) == expected, case
+
+
+def test_reported(shared):
+    refusals = {"encoding-gbk-labelme": "encoding", "yolo-pixel-values": "not pixels"}
+    for case in sorted((shared / "formats/reported").iterdir()):
+        if not case.is_dir() or case.name.startswith("image-"):
+            continue
+        for source in [*case.glob("data/*.zip")] or [case / "data", *case.glob("data/*.yaml")]:
+            if case.name in refusals:
+                with pytest.raises(DetkitError, match=refusals[case.name]):
+                    training_splits(read_dataset(source))
+                continue
+            data = read_dataset(source)
+            assert len(training_splits(data)[0]), case.name
+            if case.name == "convert-crowd-to-yolo":
+                data = read_dataset(write_dataset(data, "out", "yolo"))
+            assert boxes_of(data) == json.loads((case / "expected.json").read_text("utf-8")), case.name
 
 
 def test_eight_exports_of_the_same_labels_agree(shared):
@@ -83,4 +101,4 @@ def test_pascal(shared):
     assert [(~data[name].objects.ignored).sum() for name in ("train", "valid")] == [6301, 6307]
     horse = largest_objects(data.train)[1]
     assert (horse.path.name, horse.objects.labels) == ("000017.jpg", ["horse"])
-    assert np.floor(squish(horse.objects.boxes[0], horse.size_wh, (224, 224))).tolist() == [41, 47, 188, 206]
+    assert scaled_boxes(horse).tolist() == [[41, 47, 188, 206]]
