@@ -1589,6 +1589,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                        'detkit/training/run_folder.py')},
             'detkit.training.teaching': { 'detkit.training.teaching._new_images': ( 'training/teaching.html#_new_images',
                                                                                     'detkit/training/teaching.py'),
+                                          'detkit.training.teaching.with_seen': ( 'training/teaching.html#with_seen',
+                                                                                  'detkit/training/teaching.py'),
                                           'detkit.training.teaching.with_teaching': ( 'training/teaching.html#with_teaching',
                                                                                       'detkit/training/teaching.py')},
             'detkit.training.time_plan': { 'detkit.training.time_plan.Plan': ( 'training/time_plan.html#plan',
