@@ -265,7 +265,7 @@ def _checked(threshold: float) -> float:
         raise DetkitError(f"The threshold must be between 0 and 1, not {threshold}")
     return float(threshold)
 
-# %% ../nbs/32_detector.ipynb #265f5e23
+# %% ../nbs/32_detector.ipynb #f10c260d
 class Detector:
     """A `card`, and a function from (B, H, W, 3) bytes to (B, K, 6) detections. See `load` and `from_learner`."""
 
@@ -276,15 +276,15 @@ class Detector:
         self.batch_size = 16 if network is not None and network.device.type != "cpu" else 4 * min(8, core_count())
 
     @classmethod
-    def load(cls, source: PathLike) -> "Detector":
-        """From a model folder, an `.onnx` file that `export` wrote, or `hf:NAME` on the hub."""
+    def load(cls, source: PathLike, head: Any = None) -> "Detector":
+        """From a model folder, an exported `.onnx` file, or `hf:NAME`. `head` is your own class, if it has one."""
         if str(source).lower().endswith(".onnx") and not os.path.isdir(source):
             model = OnnxModel(source)
             return cls(model.card, model)
         from detkit.models.devices import best_device
         from detkit.models.network import load_network
 
-        network = load_network(os.fspath(source)).to(best_device())
+        network = load_network(os.fspath(source), head).to(best_device())
         return cls(network.card, network.detect, network)
 
     @classmethod
