@@ -581,6 +581,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                      'detkit.formats.coco._add_boxes': ('formats/coco.html#_add_boxes', 'detkit/formats/coco.py'),
                                      'detkit.formats.coco._annotation': ('formats/coco.html#_annotation', 'detkit/formats/coco.py'),
                                      'detkit.formats.coco._annotations': ('formats/coco.html#_annotations', 'detkit/formats/coco.py'),
+                                     'detkit.formats.coco._degrees': ('formats/coco.html#_degrees', 'detkit/formats/coco.py'),
                                      'detkit.formats.coco._edges': ('formats/coco.html#_edges', 'detkit/formats/coco.py'),
                                      'detkit.formats.coco._flag': ('formats/coco.html#_flag', 'detkit/formats/coco.py'),
                                      'detkit.formats.coco._from_cvat': ('formats/coco.html#_from_cvat', 'detkit/formats/coco.py'),

@@ -104,13 +104,16 @@ def _parse(path: str, into: Collector) -> tuple[_File, dict[int, str]]:
     file.annotations = [annotation for annotation, _ in taken]
     return file, {row: fault for row, (_, fault) in enumerate(taken) if fault}
 
-# %% ../../nbs/formats/10_coco.ipynb #8565b0c7
+# %% ../../nbs/formats/10_coco.ipynb #81e01bbe
+def _degrees(annotation: _Annotation) -> Any:
+    return annotation.attributes.get("rotation") if isinstance(annotation.attributes, dict) else None
+
+
 def _special_box(annotation: _Annotation) -> list[float]:
     """The corners for an annotation that is more than a plain `bbox`."""
     if annotation.bbox and len(annotation.bbox) == 4:
         box = to_corners("corner and size", annotation.bbox)
-        degrees = annotation.attributes.get("rotation") if isinstance(annotation.attributes, dict) else None
-        return enclosing(corners(*box), number(degrees)) if degrees else box
+        return enclosing(corners(*box), number(_degrees(annotation) or 0))
     with suppress(*RECORD_FAULTS):
         return enclosing([value for polygon in msgspec.json.decode(annotation.segmentation) for value in polygon])
     return to_corners("corner and size", annotation.bbox or ())  # which says how many values it has
@@ -118,8 +121,12 @@ def _special_box(annotation: _Annotation) -> list[float]:
 
 def _edges(annotations: list[_Annotation], faults: dict[int, str]) -> np.ndarray:
     """(N, 4) corners. An annotation that has none gets an entry in `faults`."""
-    plain = (each.bbox if each.bbox and len(each.bbox) == 4 and not each.attributes else None for each in annotations)
-    values = np.fromiter(chain.from_iterable(box or (nan,) * 4 for box in plain), float, 4 * len(annotations))
+    unknown = (nan,) * 4
+    boxes = (
+        each.bbox if each.bbox and len(each.bbox) == 4 and not (each.attributes and _degrees(each)) else unknown
+        for each in annotations
+    )
+    values = np.fromiter(chain.from_iterable(boxes), float, 4 * len(annotations))
     edges = np.column_stack(to_corners("corner and size", values.reshape(-1, 4).T))
     for row in np.flatnonzero(np.isnan(edges[:, 0])).tolist():
         try:

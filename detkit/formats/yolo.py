@@ -25,9 +25,10 @@ from .text import read_text
 from .values import BadValue, number, to_corners
 from .yolo_config import MAX_CLASSES, YoloConfig, label_folders, listed_images, read_configs
 
-# %% ../../nbs/formats/12_yolo.ipynb #41add14b
-_ROW = re.compile(r"^[ \t]*\d+(\.0*)?([ \t,;]+[-+]?[\d.][\d.,eE+-]*+){4,}+[ \t,;]*(#.*)?\r?$", re.MULTILINE)
-_ROW_WITH_COMMAS = re.compile(r"^[ \t]*\d+(\.0*)?(,[-+]?[\d.][\d.eE+-]*+){4,}+[ \t,]*(#.*)?\r?$", re.MULTILINE)
+# %% ../../nbs/formats/12_yolo.ipynb #2f370387
+_CLASS = r"(?m)^[ \t]*\d+(\.\d*e\+\d+|\.0*)?"  # NumPy saves 1 as 1.000e+00
+_ROW = re.compile(_CLASS + r"([ \t,;]+[-+]?[\d.][\d.,eE+-]*+){4,}+[ \t,;]*(#.*)?$")
+_ROW_WITH_COMMAS = re.compile(_CLASS + r"(,[-+]?[\d.][\d.eE+-]*+){4,}+[ \t,]*(#.*)?$")
 
 
 def has_yolo_rows(text: str) -> bool:
@@ -75,13 +76,13 @@ def _have_keypoints(files: list[str]) -> bool:
                     rows.append([number(field) for field in fields[1:]])
     return _are_keypoints(rows)
 
-# %% ../../nbs/formats/12_yolo.ipynb #3adf19a6
+# %% ../../nbs/formats/12_yolo.ipynb #ce47fc7e
 def _parse_row(fields: list[str], names: list[str]) -> tuple[str, list[float], float]:
     """A row's class, its corners as fractions, and its score."""
-    if not re.fullmatch(r"\d+([.,]0*)?(e\+\d+)?", fields[0]):
+    if not (fields[0].isdecimal() or re.fullmatch(r"\d+([.,]\d*[eE]\+\d+|[.,]0*)", fields[0])):
         raise BadValue(f"a row must start with its class number, not '{fields[0][:30]}'")
     class_id, *values = map(number, fields)
-    if class_id >= (len(names) or MAX_CLASSES):
+    if not class_id.is_integer() or class_id >= (len(names) or MAX_CLASSES):
         known = f"the {len(names):,} that are named" if names else f"the {MAX_CLASSES:,} that are allowed"
         raise BadValue(f"class {fields[0][:30]} is not among {known}")
     is_polygon = len(values) > 5
