@@ -2,7 +2,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from detkit.augment import Mirror, Recolour, Zoom
+from detkit.augment import Mirror, Recolour, ZoomAndShift
 from detkit.box_ops import BOX, OBJECT, STATE
 
 
@@ -15,7 +15,7 @@ def test_boxes_cover_their_objects_after_augmentation(seed, limit):
     targets = torch.tensor([x, y, x + width, y + height, 0.0, OBJECT]).repeat(8, 1, 1)
     before = images.clone(), targets.clone()
     batch = images, targets
-    for transform in (Zoom(limit), Mirror(), Recolour()):
+    for transform in (ZoomAndShift(limit), Mirror(), Recolour()):
         batch = transform(*batch)
     assert torch.equal(images, before[0]) and torch.equal(targets, before[1])
     for image, (row,) in zip(*batch):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['BoxLearner']
 
-# %% ../../nbs/training/13_learner.ipynb #d3358e99
+# %% ../../nbs/training/13_learner.ipynb #266d5f11
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -37,7 +37,7 @@ from ..models.network import Network, checksum, is_frozen, parameter_groups
 from ..models.presets import Preset
 from ..models.spec import Card
 from ..plots import Figure, curves
-from .columns import SCORES, ImageMean, PadRows, Score, Scorer, term_columns
+from .columns import SCORES, ImageMean, PadRows, Score, Scorer, TermColumns
 from .datablock import as_our_batch, only_the_largest
 from .distributed import DataParallel, process_count
 from .dls import box_loaders
@@ -282,7 +282,7 @@ class _Usable(_Trainable):
         """detkit models are not pickled."""
         raise DetkitError('Use Detector.from_learner(learn).save("model"), which needs no pickle and no fastai to load')
 
-# %% ../../nbs/training/13_learner.ipynb #79deddb8
+# %% ../../nbs/training/13_learner.ipynb #e3b9d27a
 class BoxLearner(_Usable):
     """A `Learner` whose defaults come from a `Preset`. `options` are those of fastai's."""
 
@@ -295,9 +295,9 @@ class BoxLearner(_Usable):
         if "loss_func" not in options:
             options["loss_func"] = network.head.make_loss()
         scores = [Score(name) for name in SCORES[network.card.task]]
-        options["metrics"] = [*term_columns(options["loss_func"]), *scores, *L(options.get("metrics"))]
+        options["metrics"] = [*scores, *L(options.get("metrics"))]
         super().__init__(dls, network, **options)
-        self.add_cbs([KeepFeatures(), Scorer(), ScaleLoss(), FiniteSteps(preset.clip), PadRows()])
+        self.add_cbs([KeepFeatures(), TermColumns(), Scorer(), ScaleLoss(), FiniteSteps(preset.clip), PadRows()])
         if preset.average:
             self.add_cb(AverageWeights())
         if process_count() > 1:
@@ -306,6 +306,8 @@ class BoxLearner(_Usable):
 
     def get_preds(self, ds_idx: int = 1, dl: Any = None, **options: Any) -> tuple[Any, ...]:
         """fastai's `get_preds`. Boxes are in pixels of the input: see `BoxLoader.in_original_pixels`."""
+        if len(getattr(getattr(dl, "dataset", None), "tls", [])) == 1:  # a DataBlock's test_dl has no boxes to pad
+            dl = dl.new(before_batch=[])
         if options.get("with_loss") and not hasattr(self.loss_func, "reduction"):  # a plain function gives one number
             dl = (self.dls[ds_idx] if dl is None else dl).new(bs=1, shuffle=False, drop_last=False)
         return super().get_preds(ds_idx, dl, **options)

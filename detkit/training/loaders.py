@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['Task', 'Needs', 'BoxLoader', 'BoxLoaders']
 
-# %% ../../nbs/training/05_loaders.ipynb #515c4497
+# %% ../../nbs/training/05_loaders.ipynb #49d7922b
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from math import ceil
 from typing import Any, Literal
 
 import numpy as np
@@ -135,7 +136,7 @@ class _Batches(DataLoader):
             return self._of_views(order, rng.integers(views, size=count).tolist())
         return self._afresh(order, rng)
 
-# %% ../../nbs/training/05_loaders.ipynb #f464631c
+# %% ../../nbs/training/05_loaders.ipynb #8f914c88
 class BoxLoader(_Batches):
     """A fastai `DataLoader` whose `dataset` is a `PixelSource`."""
 
@@ -167,14 +168,22 @@ class BoxLoader(_Batches):
         return to_detach(values, cpu=cpu, gather=False)
 
     def show_batch(
-        self, b: Batch | None = None, max_n: int = 9, ncols: int = 3, figsize: tuple[float, float] | None = None
+        self,
+        b: Batch | None = None,
+        max_n: int = 9,
+        ncols: int = 3,
+        nrows: int | None = None,
+        figsize: tuple[float, float] | None = None,
+        unique: bool = False,  # Show one image again and again, to see its augmentation
     ) -> None:
         """Show images with their boxes, as the model gets them."""
         if b is None:
             self.passes += 1  # another batch each time
-            b = self.new(bs=min(max_n, len(self.dataset))).one_batch()
+            source = replace(self.dataset, split=self.dataset.split.take([0] * max_n)) if unique else self.dataset
+            b = self.new(source, bs=min(max_n, len(source))).one_batch()
         pairs, classes = zip(b[0][:max_n].cpu().numpy(), b[1]), self.dataset.split.classes
-        show(image_grid([draw(image, target_objects(rows, classes), 320) for image, rows in pairs], ncols), figsize)
+        pictures = [draw(image, target_objects(rows, classes), 320) for image, rows in pairs]
+        show(image_grid(pictures, ceil(len(pictures) / nrows) if nrows else ncols), figsize)
 
     def in_original_pixels(self, preds: Tensor, threshold: float = 0) -> list[Objects]:
         """What `get_preds` or `tta` gave for this loader, as each image's `Objects` in its own pixels."""

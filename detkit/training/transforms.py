@@ -6,7 +6,8 @@
 __all__ = ['Batch', 'seeded', 'at_size', 'as_bytes', 'WithBoxes', 'from_fastai', 'as_list', 'effective', 'asked_size',
            'transformed']
 
-# %% ../../nbs/training/02_transforms.ipynb #df3a58fb
+# %% ../../nbs/training/02_transforms.ipynb #3a4d1e8a
+import inspect
 import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -198,13 +199,18 @@ def asked_size(transforms: Sequence[Any]) -> Size | None:
             return (int(first), int(second)) if is_item_transform else (int(second), int(first))
     return None
 
-# %% ../../nbs/training/02_transforms.ipynb #d414a64b
-def _checked(result: Any, transform: Callable[..., Any]) -> Batch:
+# %% ../../nbs/training/02_transforms.ipynb #ca21619f
+def _through_function(transform: Callable[..., Any], images: Tensor, targets: Tensor) -> Batch:
+    name = getattr(transform, "__name__", type(transform).__name__)
+    try:
+        inspect.signature(transform).bind(images, targets)
+    except TypeError as error:
+        raise DetkitError(f"The transform {name} must take images and targets: {error}") from error
+    result = transform(images, targets)
     if isinstance(result, tuple | list) and len(result) == 2 and all(map(torch.is_tensor, result)):
         images, targets = result
         if images.dtype == torch.uint8 and images.shape[3:] == (3,) and targets.shape[::2] == (len(images), 6):
             return images, targets
-    name = getattr(transform, "__name__", type(transform).__name__)
     raise DetkitError(f"The transform {name} must return two tensors: (B, H, W, 3) bytes and (B, M, 6) targets")
 
 
@@ -216,5 +222,5 @@ def transformed(images: Tensor, targets: Tensor, transforms: Sequence[Any], is_i
         elif _comes_from(transform, "torchvision") or _comes_from(transform, "albumentations"):
             images, targets = WithBoxes(transform)(images, targets)
         else:
-            images, targets = _checked(transform(images, targets), transform)
+            images, targets = _through_function(transform, images, targets)
     return images, targets

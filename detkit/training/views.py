@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Item', 'collate', 'Augmentation', 'Views']
 
-# %% ../../nbs/training/04_views.ipynb #4e2eff41
+# %% ../../nbs/training/04_views.ipynb #00520c82
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from .._support.files import in_threads
-from ..augment import Mirror, Recolour, Zoom, default_augmentation, has_objects
+from ..augment import Mirror, Recolour, ZoomAndShift, default_augmentation, has_objects
 from .pixels import PixelSource, cache_key
 from .transforms import Batch, at_size, effective, seeded, transformed
 
@@ -28,7 +28,7 @@ def collate(items: Sequence[Item]) -> Batch:
     images, targets = zip(*items)
     return torch.stack(images), pad_sequence(list(targets), batch_first=True)
 
-# %% ../../nbs/training/04_views.ipynb #0e0d783f
+# %% ../../nbs/training/04_views.ipynb #97904428
 @dataclass(eq=False)
 class Augmentation:
     """What is done to training images. With `keep_object`, an image that would lose its object is left plain."""
@@ -52,7 +52,7 @@ class Augmentation:
     @property
     def is_ours(self) -> bool:
         """Whether all steps are detkit's own, whose results follow from their fields and the seed alone."""
-        return all(type(step) in (Zoom, Mirror, Recolour) for step in self.steps)
+        return all(type(step) in (ZoomAndShift, Mirror, Recolour) for step in self.steps)
 
     def load(self, source: PixelSource, index: int) -> Item:
         """The image as the first transform needs it. Threads can call this."""

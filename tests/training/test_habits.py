@@ -10,8 +10,9 @@ from fastai.callback.core import Callback
 from learners import MODELS, learner, scores_of
 from torch import nn
 
-from detkit.all import Detector, DetkitError, Head, LargestHead, detection_dls, detection_learner, export_onnx
+from detkit.all import Detector, DetkitError, detection_dls, detection_learner, export_onnx
 from detkit.box_ops import BOX, OBJECT, SCORE, STATE, candidates, cell_corners, detections, take
+from detkit.heads import Head, LargestHead
 from detkit.models.dense import DenseHead
 from detkit.models.network import checksum, parameter_groups
 
@@ -181,3 +182,18 @@ def test_a_model_that_would_not_load_as_it_is_does_not_save(data, edit, tmp_path
     with pytest.raises(DetkitError, match="^Not saved.*head="):
         Detector.from_learner(learn).save("model")
     assert not list(tmp_path.iterdir())
+
+
+def test_the_table_follows_a_loss_that_is_set_later(data):
+    learn = learner(data, size=64)
+    assert "giou" in scores_of(learn)
+    theirs, learn.loss_func = learn.loss_func, lambda raw, targets: theirs(raw, targets)
+    assert list(scores_of(learn)) == ["valid_loss", "ap50", "ap"]
+
+
+def test_importing_all_of_detkit_hides_nothing_of_fastais():
+    import fastai.vision.all
+
+    import detkit.all
+
+    assert set(detkit.all.__all__) & set(dir(fastai.vision.all)) <= {"load_image"}

@@ -111,7 +111,7 @@ def test_the_largest_object_is_never_cropped_away(red_box):
 def test_resize_sets_the_size_and_show_batch_takes_a_figsize(red_box):
     dls = detection_dls(red_box, item_tfms=fv.Resize((64, 128)))
     assert detection_learner(dls, backbone=TINY, pretrained=False).dls.one_batch()[0].shape[1:3] == (64, 128)
-    dls.show_batch(figsize=(5, 3))
+    dls.show_batch(figsize=(5, 3), nrows=1, unique=True)
     assert pyplot.gcf().get_size_inches().tolist() == [5, 3]
     pyplot.close("all")
 
@@ -119,6 +119,7 @@ def test_resize_sets_the_size_and_show_batch_takes_a_figsize(red_box):
 @pytest.mark.parametrize(
     ("transform", "cause"),
     [
+        (lambda images: images, "must take images and targets"),
         (lambda images, targets: images, "must return two tensors"),
         (lambda images, targets: (images / 255, targets), "bytes"),
         (v1.RandomHorizontalFlip(), "torchvision.transforms.v2"),
@@ -170,6 +171,8 @@ def test_a_datablock_goes_straight_to_the_learner(data, task):
     assert len(preds) == len(learn.tta()[0]) == 5 and (images.int() - our_images).abs().float().mean() < 4
     assert torch.allclose(targets, our_targets, atol=0.01)
     assert len(DetectionInterpretation.from_learner(learn).truth) == 5
+    unlabelled = learn.get_preds(dl=dls.test_dl([sample.path for sample in data.valid]))[0]
+    assert torch.allclose(unlabelled, preds, atol=1e-3)
     Detector.from_learner(learn).save("model")
     assert Detector.load("model").classes == sorted({*data["all"].objects.labels})
 
