@@ -19,9 +19,9 @@ FORMAT_VERSION = 3
 MAX_SIDE = 4096
 _Side = Annotated[int, msgspec.Meta(ge=8, le=MAX_SIDE)]
 
-# %% ../../nbs/models/00_spec.ipynb #c497820e
+# %% ../../nbs/models/00_spec.ipynb #1e273a8d
 class Architecture(msgspec.Struct, frozen=True):
-    """Enough to build the network again. `model` names the recipe that it came from."""
+    """Enough to build the network again. `model` names the preset that it came from."""
 
     model: str
     head: str

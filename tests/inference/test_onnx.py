@@ -19,7 +19,7 @@ from detkit.data.images import Levels
 from detkit.inference import onnx_export as export
 from detkit.inference import onnx_runtime
 from detkit.models.network import Network
-from detkit.models.presets import RECIPES
+from detkit.models.presets import PRESETS
 from detkit.models.spec import Architecture, Card, Preprocessing
 
 
@@ -34,9 +34,9 @@ def exported(model, tmp_path_factory):
 )
 def test_every_model_exports_with_a_dynamic_batch(task, name):
     torch.manual_seed(0)
-    recipe = RECIPES[task][name]
+    preset = PRESETS[task][name]
     architecture = Architecture(
-        name, recipe.head, "test_vit" if name == "accurate" else TINY, recipe.strides, recipe.options
+        name, preset.head, "test_vit" if name == "accurate" else TINY, preset.strides, preset.head_options
     )
     network = Network(card := Card(task, ["a", "b"], architecture, Preprocessing(96, 64), 0.25)).eval()
     network.full_precision = True
@@ -50,8 +50,8 @@ def test_every_model_exports_with_a_dynamic_batch(task, name):
 def test_a_tie_between_cells_does_not_fail_the_check(seed):
     """An untrained head scores a plain image's cells alike, so rounding picks its detections."""
     torch.manual_seed(seed)
-    recipe = RECIPES["detect"]["fast"]
-    architecture = Architecture("fast", recipe.head, TINY, recipe.strides, recipe.options)
+    preset = PRESETS["detect"]["fast"]
+    architecture = Architecture("fast", preset.head, TINY, preset.strides, preset.head_options)
     network = Network(card := Card("detect", ["a", "b"], architecture, Preprocessing(96, 64), 0.25)).eval()
     network.full_precision = True
     network.head.out.weight.data *= 1e-3
@@ -65,8 +65,8 @@ def test_a_tie_between_cells_does_not_fail_the_check(seed):
 def test_a_head_that_no_card_describes_is_exported_as_it_is(monkeypatch):
     monkeypatch.setattr("detkit.models.devices.has_bf16", lambda device: True)
     torch.manual_seed(0)
-    recipe = RECIPES["largest"]["classic"]
-    architecture = Architecture("classic", recipe.head, TINY, recipe.strides, recipe.options)
+    preset = PRESETS["largest"]["classic"]
+    architecture = Architecture("classic", preset.head, TINY, preset.strides, preset.head_options)
     network = Network(card := Card("largest", ["a", "b"], architecture, Preprocessing(64, 64), 0)).eval()
 
     class Halved(type(network.head)):
