@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Prediction', 'is_video', 'expand_sources', 'Detector']
 
-# %% ../nbs/32_detector.ipynb #5a44483f
+# %% ../nbs/32_detector.ipynb #bf39d4c3
 import copy
 import os
 from collections import deque
@@ -23,7 +23,7 @@ from ._support.files import PathLike, batches_of, core_count, in_threads, staged
 from ._support.messages import DetkitError, counted, note, printable
 from .boxes import Objects, Size, area, clip, squish
 from .data.decoding import RAW_SUFFIXES, opened
-from .data.images import IMAGE_SUFFIXES, ImageLike, load_image, load_squished
+from .data.images import IMAGE_SUFFIXES, ImageLike, filled_size, load_image, load_squished
 from .data.tiles import Window, checked_tile, merge_tiles, windows
 from .formats.folder import walk
 from .inference.onnx_runtime import OnnxModel
@@ -175,20 +175,21 @@ def _tile_wh(card: Card, tile: bool | int | None) -> Size | None:
         raise DetkitError("Tiles are for finding every object; this model finds the largest")
     return plan.tile_wh(checked_tile(tile))
 
-# %% ../nbs/32_detector.ipynb #c96c2243
+# %% ../nbs/32_detector.ipynb #2712c551
 def _prepared(job: _Job | DetkitError, plan: Preprocessing, tile_wh: Size | None) -> _Job | DetkitError:
     if isinstance(job, DetkitError):
         return job
     image = job.frame.picture if job.frame else job.source
     try:
         if tile_wh is None:
-            pixels, (width, height) = load_squished(image, plan.size_wh, levels=plan.levels)
+            pixels, (width, height) = load_squished(image, plan.size_wh, levels=plan.levels, pad=plan.pad)
             return replace(job, parts=((0, 0, width, height),), pixels=[pixels])
         picture = load_image(image, plan.levels)
     except DetkitError as error:
         return error
     parts = tuple(windows(picture.size, tile_wh))
-    return replace(job, parts=parts, pixels=(load_squished(picture.crop(part), plan.size_wh)[0] for part in parts))
+    inputs = (load_squished(picture.crop(part), plan.size_wh, pad=plan.pad)[0] for part in parts)
+    return replace(job, parts=parts, pixels=inputs)
 
 # %% ../nbs/32_detector.ipynb #64fd2b48
 def _doubts(job: _Job, pixels: np.ndarray, card: Card, tile: bool | int | None) -> Iterator[str]:
@@ -199,12 +200,13 @@ def _doubts(job: _Job, pixels: np.ndarray, card: Card, tile: bool | int | None) 
     if card.task == "detect" and tile is None and len(job.parts) == 1 and not 1 / 6 < squeeze < 6:
         yield "is squeezed far out of shape, and small objects are lost. Try tiles (--tile)"
 
-# %% ../nbs/32_detector.ipynb #1642396d
+# %% ../nbs/32_detector.ipynb #880d3056
 def _prediction(job: _Job, results: list[np.ndarray], card: Card, threshold: float) -> Prediction:
     each = []
     for rows, (x1, y1, x2, y2) in zip(results, job.parts):
         found, size_wh = Objects.from_rows(rows, card.classes), (x2 - x1, y2 - y1)
-        found = found.with_boxes(clip(squish(found.boxes, card.preprocessing.size_wh, size_wh), size_wh))
+        filled_wh = filled_size(size_wh, card.preprocessing.size_wh, card.preprocessing.pad)
+        found = found.with_boxes(clip(squish(found.boxes, filled_wh, size_wh), size_wh))
         keep = found.scores >= np.float32(threshold)
         if card.task == "detect":
             keep &= area(found.boxes) > 0
@@ -265,7 +267,7 @@ def _checked(threshold: float) -> float:
         raise DetkitError(f"The threshold must be between 0 and 1, not {threshold}")
     return float(threshold)
 
-# %% ../nbs/32_detector.ipynb #f10c260d
+# %% ../nbs/32_detector.ipynb #7984ac2b
 class Detector:
     """A `card`, and a function from (B, H, W, 3) bytes to (B, K, 6) detections. See `load` and `from_learner`."""
 
@@ -282,7 +284,7 @@ class Detector:
             model = OnnxModel(source)
             return cls(model.card, model)
         from detkit.models.devices import best_device
-        from detkit.models.network import load_network
+        from detkit.models.saving import load_network
 
         network = load_network(os.fspath(source), head).to(best_device())
         return cls(network.card, network.detect, network)
@@ -316,7 +318,7 @@ class Detector:
 
     def save(self, folder: PathLike, overwrite: bool = False) -> Path:
         """Write the model to a new folder. `overwrite` replaces the model in an existing one."""
-        from detkit.models.network import save_network
+        from detkit.models.saving import save_network
 
         if overwrite:
             save_network(self.network, self.card, Path(folder).expanduser())

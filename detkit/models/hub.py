@@ -215,17 +215,18 @@ def normalisation(settings: dict[str, Any]) -> dict[str, list[float]]:
         for name, values in (("mean", mean), ("std", std))
     }
 
-# %% ../../nbs/models/12_hub.ipynb #35ea6a56
+# %% ../../nbs/models/12_hub.ipynb #130407fe
 def input_plan(settings: dict[str, Any]) -> Preprocessing:
     """How detkit prepares images for a model whose processor has these settings."""
     size = {key: value for key, value in (settings.get("size") or {}).items() if value}
     canvas = settings.get("pad_size") if settings.get("do_pad") else None
     if "height" in size:
         return Preprocessing(size["width"], size["height"])
+    red, green, blue = (round(255 * mean) for mean in normalisation(settings)["mean"])
     if canvas:
-        return Preprocessing(canvas["width"], canvas["height"])
+        return Preprocessing(canvas["width"], canvas["height"], pad=(red, green, blue))
     if "max_height" in size:
-        return Preprocessing(size["max_width"], size["max_height"])
+        return Preprocessing(size["max_width"], size["max_height"], pad=(red, green, blue))
     side = min(size.get("shortest_edge", math.inf), size.get("longest_edge", math.inf))
     return Preprocessing(side, side)
 

@@ -14,10 +14,11 @@ from .._support.messages import DetkitError
 from ..boxes import Size
 from ..data.levels import FULL_RANGE, Levels
 
-# %% ../../nbs/models/00_spec.ipynb #331f4e30
+# %% ../../nbs/models/00_spec.ipynb #52dc1954
 FORMAT_VERSION = 3
 MAX_SIDE = 4096
 _Side = Annotated[int, msgspec.Meta(ge=8, le=MAX_SIDE)]
+_Byte = Annotated[int, msgspec.Meta(ge=0, le=255)]
 
 # %% ../../nbs/models/00_spec.ipynb #1e273a8d
 class Architecture(msgspec.Struct, frozen=True):
@@ -30,7 +31,7 @@ class Architecture(msgspec.Struct, frozen=True):
     options: dict[str, Any]
     depths: tuple[float, ...] = (0.5, 1)
 
-# %% ../../nbs/models/00_spec.ipynb #f39018f0
+# %% ../../nbs/models/00_spec.ipynb #f73d16f3
 class Preprocessing(msgspec.Struct, frozen=True):
     """Upright RGB bytes, stretched to this size. `tile` is the longer side of a tile in the original image."""
 
@@ -39,6 +40,7 @@ class Preprocessing(msgspec.Struct, frozen=True):
     resize: Literal["bilinear"] = "bilinear"
     tile: Annotated[int, msgspec.Meta(ge=16)] | None = None
     levels: Levels | None = None  # None if the model learned from 8-bit images alone
+    pad: tuple[_Byte, _Byte, _Byte] | None = None  # if set, proportions are kept, and this colour fills the rest
 
     @property
     def size_wh(self) -> Size:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Blueprint', 'make_learner', 'detection_learner', 'largest_object_learner']
 
-# %% ../../nbs/training/14_building.ipynb #3f3d7535
+# %% ../../nbs/training/14_building.ipynb #fbb30aed
 import inspect
 import os
 from dataclasses import dataclass
@@ -23,8 +23,9 @@ from ..heads import Head
 from ..models.anchor import kmeans_anchors
 from ..models.backbones import size_step
 from ..models.hub import HUB_PREFIX
-from ..models.network import CUSTOM_PREFIX, FAMILIES, Network, load_network, parameter_groups, start_from
+from ..models.network import CUSTOM_PREFIX, FAMILIES, Network, parameter_groups, start_from
 from ..models.presets import PRESETS, Preset
+from ..models.saving import load_network
 from ..models.spec import Architecture, Card, Preprocessing
 from .distributed import process_count
 from .dls import box_loaders
@@ -131,7 +132,7 @@ class Blueprint:
                 weight.requires_grad_(False)
         return network.to(task.device)
 
-# %% ../../nbs/training/14_building.ipynb #07cb50cf
+# %% ../../nbs/training/14_building.ipynb #a1d04b17
 def make_learner(dls: Any, network: Network, preset: Preset, views: int | None = None, **options: Any) -> BoxLearner:
     """Join loaders and a network. `options` are for fastai's `Learner`."""
     task, plan = box_loaders(dls, network.card.task).task, network.card.preprocessing
@@ -140,6 +141,7 @@ def make_learner(dls: Any, network: Network, preset: Preset, views: int | None =
     needs = Needs(
         size_wh=plan.size_wh,
         levels=plan.levels,
+        pad=plan.pad,
         bs=task.bs or (preset.bs if network.device.type == "cpu" else preset.gpu_bs),
         augment=preset.augment,
         views=views,

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CHECKPOINT_VERSION', 'training_state', 'restore', 'read_checkpoint', 'History', 'Checkpoints', 'Console']
 
-# %% ../../nbs/training/21_checkpoints.ipynb #2356b7cd
+# %% ../../nbs/training/21_checkpoints.ipynb #9db5f7cd
 import csv
 import io
 import time
@@ -19,7 +19,8 @@ from fastai.learner import CancelEpochException
 from .._support.files import write_file
 from .._support.messages import DetkitError, is_first_process, note, progress
 from ..losses import CompoundLoss
-from ..models.network import is_frozen, save_network
+from ..models.network import is_frozen
+from ..models.saving import save_network
 from ..plots import curves, image_bytes
 from .columns import SCORES
 from .distributed import gather, process_index

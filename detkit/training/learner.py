@@ -50,7 +50,7 @@ from .tta import predict_views, tta_zooms
 from .views import collate
 from ..viz import image_grid, show, side_by_side
 
-# %% ../../nbs/training/13_learner.ipynb #478664ee
+# %% ../../nbs/training/13_learner.ipynb #7bad765a
 class _Joined(PiecewiseLearner):
     network: Network
     needs: Needs
@@ -89,7 +89,7 @@ class _Joined(PiecewiseLearner):
     def _our_batch(self, b: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
         if b[0].dtype == torch.uint8 and b[0].shape[-1] == 3:
             return b[0], b[1] if len(b) > 1 else torch.zeros(len(b[0]), 1, 6)
-        images, targets = at_size(*as_our_batch(b, self._dls), self.needs.size_wh)
+        images, targets = at_size(*as_our_batch(b, self._dls), self.needs.size_wh, self.needs.pad)
         if self.network.card.task == "largest" and len(b) == 3:
             return only_the_largest(images, targets)
         return images, targets

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Task', 'Needs', 'BoxLoader', 'BoxLoaders']
 
-# %% ../../nbs/training/05_loaders.ipynb #49d7922b
+# %% ../../nbs/training/05_loaders.ipynb #737cfad9
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -24,7 +24,7 @@ from .._support.messages import DetkitError
 from ..augment import default_augmentation
 from ..box_ops import BOX, detections, target_objects
 from ..boxes import Objects, Size, clip, squish
-from ..data.images import Levels
+from ..data.images import Colour, Levels, filled_size
 from ..data.samples import ImageRecord, Sample, Split
 from ..detector import expand_sources
 from ..models.presets import choose_size, in_steps
@@ -67,7 +67,7 @@ class Task:
             return in_steps(self.asked_wh, step)
         return choose_size(self.train, step, self.device, self.size or side, square=bool(side or self.tile))
 
-# %% ../../nbs/training/05_loaders.ipynb #e03209f8
+# %% ../../nbs/training/05_loaders.ipynb #0d7e6d66
 @dataclass(eq=False, kw_only=True)
 class Needs:
     """What a model needs of its loaders."""
@@ -75,6 +75,7 @@ class Needs:
     size_wh: Size
     bs: int
     levels: Levels | None = None
+    pad: Colour | None = None
     augment: bool = True  # whether to use the default augmentation, if the user chose none
     views: int | None = None  # of each image while the backbone is frozen, if the user chose a number
     default_views: int = 1
@@ -136,7 +137,7 @@ class _Batches(DataLoader):
             return self._of_views(order, rng.integers(views, size=count).tolist())
         return self._afresh(order, rng)
 
-# %% ../../nbs/training/05_loaders.ipynb #8f914c88
+# %% ../../nbs/training/05_loaders.ipynb #111de1f8
 class BoxLoader(_Batches):
     """A fastai `DataLoader` whose `dataset` is a `PixelSource`."""
 
@@ -193,11 +194,12 @@ class BoxLoader(_Batches):
                 box, (score, class_id) = rows[BOX].view(2, 2).sort(0).values.view(1, 4), rows[None, 4:].max(1)
                 rows = detections(box, score, class_id)
             objects = Objects.from_rows(rows.cpu().numpy(), self.dataset.split.classes)
-            boxes = clip(squish(objects.boxes, self.dataset.size_wh, sample.size_wh), sample.size_wh)
+            filled_wh = filled_size(sample.size_wh, self.dataset.size_wh, self.dataset.pad)
+            boxes = clip(squish(objects.boxes, filled_wh, sample.size_wh), sample.size_wh)
             found.append(objects.with_boxes(boxes)[objects.scores >= threshold])
         return found
 
-# %% ../../nbs/training/05_loaders.ipynb #a287aefa
+# %% ../../nbs/training/05_loaders.ipynb #80f63f71
 class BoxLoaders(DataLoaders):
     """The training and validation loaders of a `Task`."""
 
@@ -225,7 +227,7 @@ class BoxLoaders(DataLoaders):
             return
         self.needs = needs
         for loader in self.loaders:
-            loader.dataset = replace(loader.dataset, size_wh=needs.size_wh, levels=needs.levels)
+            loader.dataset = replace(loader.dataset, size_wh=needs.size_wh, levels=needs.levels, pad=needs.pad)
             loader.needs, loader.seed, loader.passes, loader.prepared = needs, self.task.seed, 0, None
         self.train.bs, self.valid.bs = min(max(2, needs.bs), self.train.n), min(needs.bs, 32)
 

@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['is_earlier', 'earlier_tile', 'recorded_backbone', 'upgraded_checkpoint']
 
-# %% ../../nbs/training/19_migrations.ipynb #30433efb
+# %% ../../nbs/training/19_migrations.ipynb #28b4d839
 from pathlib import Path
 from typing import Any
 
 from ..formats.text import read_text
-from ..models.network import CARD_FILE, Network, parameter_groups
+from ..models.network import Network, parameter_groups
+from ..models.saving import CARD_FILE
 from ..models.spec import parse_card
 
 # %% ../../nbs/training/19_migrations.ipynb #c728f89c

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['cache_key', 'PixelSource']
 
-# %% ../../nbs/training/03_pixels.ipynb #7889e34b
+# %% ../../nbs/training/03_pixels.ipynb #09be17c9
 import hashlib
 import os
 import threading
@@ -22,7 +22,7 @@ from .._support.cache import ArrayCache
 from .._support.files import file_digest
 from ..box_ops import as_targets
 from ..boxes import Size, squish
-from ..data.images import ImageError, Levels, load_image, load_squished
+from ..data.images import Colour, ImageError, Levels, filled_size, load_image, load_squished
 from ..data.samples import ImageRecord, Split
 
 # %% ../../nbs/training/03_pixels.ipynb #90ee37cb
@@ -71,7 +71,7 @@ class _Files:
                 self._last = (record.path, levels), load_image(record.path, levels=levels)
             return self._last[1].crop(record.window)
 
-# %% ../../nbs/training/03_pixels.ipynb #c0477c78
+# %% ../../nbs/training/03_pixels.ipynb #89646c8f
 @dataclass(eq=False)
 class PixelSource:
     """The images of `split`, with their targets."""
@@ -80,6 +80,7 @@ class PixelSource:
     size_wh: Size
     levels: Levels | None = None  # how pixels of over 8 bits become bytes
     workers: int | None = None  # threads that decode
+    pad: Colour | None = None  # if set, images keep their proportions
     cache: ArrayCache = field(default_factory=ArrayCache)
     _files: _Files = field(default_factory=_Files, repr=False)
 
@@ -96,20 +97,21 @@ class PixelSource:
 
     def key(self, index: int) -> str:
         """The name of its pixels in the cache."""
-        return cache_key(self.identity(index), self.size_wh, self.levels)
+        return cache_key(self.identity(index), self.size_wh, self.levels, self.pad)
 
     def targets(self, index: int, size_wh: Size | None = None) -> Tensor:
         """(M, 6) truth in pixels of the resized image. An image without objects has one row of padding."""
-        sample, size_wh = self.split[index], size_wh or self.size_wh
+        sample = self.split[index]
+        size_wh = size_wh or filled_size(sample.size_wh, self.size_wh, self.pad)
         rows = as_targets(sample.objects.with_boxes(squish(sample.objects.boxes, sample.size_wh, size_wh)))
         return rows if len(rows) else torch.zeros(1, 6)
 
     def _decode(self, index: int) -> np.ndarray:
         record = self.split.records[index]
         if record.window is None:
-            pixels, _ = load_squished(record.path, self.size_wh, levels=self.levels)
+            pixels, _ = load_squished(record.path, self.size_wh, levels=self.levels, pad=self.pad)
         else:
-            pixels, _ = load_squished(self._files.picture(record, self.levels), self.size_wh)
+            pixels, _ = load_squished(self._files.picture(record, self.levels), self.size_wh, pad=self.pad)
         self._files.check_unchanged(record.path)
         return pixels.copy()
 

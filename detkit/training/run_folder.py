@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RECORD_FILE', 'CHECKPOINT_FILE', 'Run']
 
-# %% ../../nbs/training/20_run_folder.ipynb #08ee1d78
+# %% ../../nbs/training/20_run_folder.ipynb #7b235a54
 import json
 import platform
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ from .._support.files import PathLike, write_file
 from .._support.messages import DetkitError, is_first_process
 from ..formats.folder import is_litter
 from ..formats.text import read_json
-from ..models.network import CARD_FILE
+from ..models.saving import CARD_FILE
 from .distributed import gather
 
 # %% ../../nbs/training/20_run_folder.ipynb #4587c485

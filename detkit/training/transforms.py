@@ -6,7 +6,7 @@
 __all__ = ['Batch', 'seeded', 'at_size', 'as_bytes', 'WithBoxes', 'from_fastai', 'as_list', 'effective', 'asked_size',
            'transformed']
 
-# %% ../../nbs/training/02_transforms.ipynb #3a4d1e8a
+# %% ../../nbs/training/02_transforms.ipynb #5b851f50
 import inspect
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -28,7 +28,7 @@ from .._support.messages import DetkitError
 from ..augment import size_of, with_boxes
 from ..box_ops import BOX, OBJECT, PADDING, STATE, TRUE_CLASS, box_area
 from ..boxes import Size
-from ..data.images import load_squished
+from ..data.images import Colour, filled_size, load_squished
 
 # %% ../../nbs/training/02_transforms.ipynb #76c168fa
 Batch = tuple[Tensor, Tensor]  # images and targets
@@ -48,14 +48,15 @@ def seeded(seed: int) -> Iterator[None]:
         np.random.set_state(states[1])
         torch.set_rng_state(states[2])
 
-# %% ../../nbs/training/02_transforms.ipynb #aa16dfbc
-def at_size(images: Tensor, targets: Tensor, size_wh: Size) -> Batch:
-    """The batch stretched to `size_wh`."""
+# %% ../../nbs/training/02_transforms.ipynb #b7962e92
+def at_size(images: Tensor, targets: Tensor, size_wh: Size, pad: Colour | None = None) -> Batch:
+    """The batch stretched to `size_wh`, or with `pad` fitted into it."""
     if size_of(images) == size_wh:
         return images, targets
-    stretched = np.stack([load_squished(image, size_wh)[0] for image in images.cpu().numpy()])
+    stretched = np.stack([load_squished(image, size_wh, pad=pad)[0] for image in images.cpu().numpy()])
     targets = targets.clone()
-    targets[..., BOX] *= targets.new_tensor(size_wh * 2) / targets.new_tensor(size_of(images) * 2)
+    filled_wh = filled_size(size_of(images), size_wh, pad)
+    targets[..., BOX] *= targets.new_tensor(filled_wh * 2) / targets.new_tensor(size_of(images) * 2)
     return torch.from_numpy(stretched).to(images.device), targets
 
 # %% ../../nbs/training/02_transforms.ipynb #67828381

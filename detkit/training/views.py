@@ -28,7 +28,7 @@ def collate(items: Sequence[Item]) -> Batch:
     images, targets = zip(*items)
     return torch.stack(images), pad_sequence(list(targets), batch_first=True)
 
-# %% ../../nbs/training/04_views.ipynb #97904428
+# %% ../../nbs/training/04_views.ipynb #f9a979fd
 @dataclass(eq=False)
 class Augmentation:
     """What is done to training images. With `keep_object`, an image that would lose its object is left plain."""
@@ -63,11 +63,11 @@ class Augmentation:
         items = []
         for _, (image, rows) in loaded:
             images, targets = transformed(image[None], rows[None], self.item_tfms, is_item=True)
-            images, targets = at_size(images, targets, source.size_wh)
+            images, targets = at_size(images, targets, source.size_wh, source.pad)
             items.append((images[0], targets[0]))
         images, targets = collate(items)
         images, targets = transformed(images.to(device), targets.to(device), self.batch_tfms)
-        images, targets = at_size(images, targets, source.size_wh)
+        images, targets = at_size(images, targets, source.size_wh, source.pad)
         if self.keep_object and not (kept := has_objects(targets)).all():
             plain_images, plain_targets = collate([source.resized(index) for index, _ in loaded])
             images = torch.where(kept[:, None, None, None], images, plain_images.to(device))

@@ -9,8 +9,10 @@ import pytest
 import torch
 import transformers
 from box_helpers import batch_of
+from helpers import make, picture, voc
+from torchvision.transforms import v2
 
-from detkit.all import Detector, DetkitError, detection_dls, detection_learner
+from detkit.all import Detector, DetkitError, detection_dls, detection_learner, read_dataset
 from detkit.models.hub import HubHead, input_plan, processor_settings, read_hub_model
 
 KINDS = ["detr", "rt_detr_v2", "d_fine"]
@@ -184,3 +186,31 @@ def test_autocast_reaches_the_layers_but_not_the_boxes_and_an_overflow_is_a_nan_
         loss.backward()
         assert loss.isnan()
         broken.remove()
+
+
+@pytest.mark.parametrize("size_wh", [(200, 100), (70, 190)])
+@pytest.mark.parametrize("pad_size", [None, {"height": 64, "width": 96}])
+def test_a_model_that_expects_padding_trains_and_predicts_on_what_its_processor_gives(size_wh, pad_size):
+    box, canvas = [10, 20, 60, 80], {"height": 64, "width": 96}
+    processor = transformers.DetrImageProcessor(size={"max_height": 64, "max_width": 96}, pad_size=pad_size)
+    saved("detr", processor.to_dict())
+    for seed, name in enumerate(["train/a", "train/b", "valid/a"]):
+        make({f"{name}.xml": voc(["car", *box], name=f"{name[-1]}.png", size=size_wh)})
+        picture(seed, size_wh).save(f"data/{name}.png")
+    data = read_dataset("data")
+    photo, (box,) = data.valid[0].load(), data.valid.objects.boxes
+    label = {"bbox": [*box[:2], *box[2:] - box[:2]], "category_id": 0, "area": 1}
+    wanted = processor(photo, {"image_id": 0, "annotations": [label]}, pad_size=canvas, return_tensors="pt")
+
+    learn = detection_learner(detection_dls(data, item_tfms=[v2.Identity()], batch_tfms=[]), "hf:hub")
+    head, (images, targets) = learn.network.head, learn.dls.valid.one_batch()
+    assert (head(images, []).pixels - wanted.pixel_values).abs().max() < 0.04
+    for rows in (targets[0], *learn.dls.train.one_batch()[1]):  # the second by way of the photo's own size
+        assert torch.allclose(head.make_loss().labels(rows)["boxes"], wanted.labels[0]["boxes"], atol=1e-5)
+
+    perfect = torch.tensor([[[*targets[0, 0, :4], 0.9, 0]]])
+    assert np.allclose(learn.dls.valid.in_original_pixels(perfect)[0].boxes, box, atol=1e-3)
+    seen = []
+    card = Detector.load(Detector.from_learner(learn).save("model")).card
+    detector = Detector(card, lambda batch: seen.append(batch) or perfect.numpy())
+    assert np.allclose(detector.predict(photo, 0.5).boxes, box, atol=1e-3) and np.array_equal(seen[0], images)
