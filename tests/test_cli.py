@@ -111,10 +111,10 @@ def test_a_command_tunes_its_process_and_never_adds_threads(cli, model, monkeypa
 
 
 def test_the_choices_are_the_librarys():
-    from detkit.models.presets import RECIPES
+    from detkit.models.presets import PRESETS
 
     ours = [command_line._TASKS, command_line._FORMATS, command_line._OUTPUTS, command_line._VOC_ORIGINS]
-    assert ours == [list(RECIPES), list(WRITERS), list(OUTPUTS), list(VOC_ORIGINS)]
+    assert ours == [list(PRESETS), list(WRITERS), list(OUTPUTS), list(VOC_ORIGINS)]
 
 
 @pytest.mark.parametrize(("choice", "images"), [("background", 4), ("skip", 1)])
