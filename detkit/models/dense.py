@@ -56,7 +56,7 @@ class DenseOutput(NamedTuple):
     cells: Tensor  # (B, N, D) features
     edges: Tensor  # (4, 8, B, 2h, 2w) the fine map
 
-# %% ../../nbs/models/11_dense.ipynb #9e09f2df
+# %% ../../nbs/models/11_dense.ipynb #e19545ff
 def drop_copies(boxes: Tensor, scores: Tensor, table: CellTable) -> Tensor:
     """(B, N, C) `scores`, with 0 for each cell whose box a neighbour also has, at a better score."""
 
@@ -65,8 +65,8 @@ def drop_copies(boxes: Tensor, scores: Tensor, table: CellTable) -> Tensor:
 
     best = scores.amax(2)
     same_box = box_iou(boxes[:, None], of_neighbours(boxes)) > 0.6
-    best_rival = torch.where(same_box, of_neighbours(best), 0).amax(1)
-    return scores.masked_fill((best_rival > best)[..., None], 0)
+    beaten = (same_box & (of_neighbours(best) > best[:, None])).any(1)
+    return scores * torch.where(beaten, 0.0, 1.0)[..., None]  # a choice for each cell is cheaper than for each score
 
 # %% ../../nbs/models/11_dense.ipynb #3f0b417d
 def refine_candidates(raw: DenseOutput, places: Tensor, refiner: EdgeRefiner, looks: int) -> tuple[Tensor, Tensor]:

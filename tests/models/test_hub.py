@@ -214,3 +214,20 @@ def test_a_model_that_expects_padding_trains_and_predicts_on_what_its_processor_
     card = Detector.load(Detector.from_learner(learn).save("model")).card
     detector = Detector(card, lambda batch: seen.append(batch) or perfect.numpy())
     assert np.allclose(detector.predict(photo, 0.5).boxes, box, atol=1e-3) and np.array_equal(seen[0], images)
+
+
+def test_the_learner_runs_it_in_sixteen_bits_and_skips_a_step_that_overflows(data, monkeypatch):
+    monkeypatch.setenv("DETKIT_BF16", "1")
+    saved("detr", SQUARE)
+    learn, seen = detection_learner(detection_dls(data, bs=4), "hf:hub").to_bf16(), []
+
+    def overflow_once(layer, inputs, output):
+        seen.append(output.dtype)
+        return output * torch.inf if len(seen) == 1 else output
+
+    layer = learn.network.head.model.class_labels_classifier
+    before = layer.weight.detach().clone()
+    layer.register_forward_hook(overflow_once)
+    learn.fit(1, 1e-3)
+    assert seen[:2] == [torch.bfloat16, torch.bfloat16] and not torch.equal(layer.weight, before)
+    assert all(weight.isfinite().all() for weight in learn.network.parameters())
