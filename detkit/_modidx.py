@@ -1107,6 +1107,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                           'detkit/models/int8.py'),
                                     'detkit.models.int8.Int8Linear._linear': ( 'models/int8.html#int8linear._linear',
                                                                                'detkit/models/int8.py'),
+                                    'detkit.models.int8.quantise_tokens': ('models/int8.html#quantise_tokens', 'detkit/models/int8.py'),
+                                    'detkit.models.int8.quantise_weights': ('models/int8.html#quantise_weights', 'detkit/models/int8.py'),
                                     'detkit.models.int8.uses_int8': ('models/int8.html#uses_int8', 'detkit/models/int8.py')},
             'detkit.models.largest': { 'detkit.models.largest.ClassicHead': ('models/largest.html#classichead', 'detkit/models/largest.py'),
                                        'detkit.models.largest.ClassicHead.__init__': ( 'models/largest.html#classichead.__init__',
