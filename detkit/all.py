@@ -6,10 +6,10 @@
 __all__ = ['CyclicalLR', 'DetectionInterpretation', 'Detector', 'DetkitError', 'Mirror', 'Objects', 'Recolour', 'WithBoxes',
            'ZoomAndShift', 'check_dataset', 'default_augmentation', 'detection_dls', 'detection_learner', 'draw',
            'evaluate', 'export_onnx', 'image_grid', 'largest_object_dls', 'largest_object_learner', 'largest_objects',
-           'load_image', 'make_scene', 'make_scenes', 'read_dataset', 'score_detections', 'side_by_side', 'train_model',
-           'write_dataset', 'write_predictions', 'write_report']
+           'load_image', 'make_scene', 'make_scenes', 'read_dataset', 'scaled_boxes', 'score_detections',
+           'side_by_side', 'train_model', 'write_dataset', 'write_predictions', 'write_report']
 
-# %% ../nbs/63_all.ipynb #c3c193ea
+# %% ../nbs/63_all.ipynb #40288872
 # ruff: noqa: F401
 from ._support.messages import DetkitError
 from .analysis.evaluation import evaluate
@@ -21,7 +21,7 @@ from .callbacks import CyclicalLR
 from .data.checks import check_dataset
 from .data.images import load_image
 from .data.scenes import make_scene, make_scenes
-from .dataset import largest_objects, read_dataset
+from .dataset import largest_objects, read_dataset, scaled_boxes
 from .detector import Detector
 from .formats.convert import write_dataset
 from .inference.onnx_export import export_onnx
@@ -33,7 +33,7 @@ from .training.train import train_model
 from .training.transforms import WithBoxes
 from .viz import draw, image_grid, side_by_side
 
-# %% ../nbs/63_all.ipynb #627c3a17
+# %% ../nbs/63_all.ipynb #fe699946
 _all_ = [
     "CyclicalLR",
     "DetectionInterpretation",
@@ -59,6 +59,7 @@ _all_ = [
     "make_scene",
     "make_scenes",
     "read_dataset",
+    "scaled_boxes",
     "score_detections",
     "side_by_side",
     "train_model",

@@ -195,7 +195,7 @@ def _add_tiles(command: argparse.ArgumentParser, default: str) -> None:
     )
     command.add_argument("--tile-size", dest="tile", type=int, metavar="PX", help="use tiles of this side")
 
-# %% ../nbs/61_cli.ipynb #a75985f6
+# %% ../nbs/61_cli.ipynb #ea7e7efd
 def _scale(text: str) -> float | str:
     return text if text == "auto" else float(text)
 
@@ -224,6 +224,9 @@ def _add_training(train: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="zoom, shift, mirror and recolour (default: on, except for classic)",
     )
+    for name in ("mirror", "recolour"):
+        about = f"whether augmenting may {name} (default: unless it would confuse classes)"
+        add(f"--{name}", action=argparse.BooleanOptionalAction, help=about)
     add("--views", type=int, metavar="N", help="cached augmentations of each image, for a frozen backbone")
     _add_tiles(train, "on if objects would shrink to specks")
     add("--anchors", choices=["kmeans"], help="for ssmd: five anchors from the data")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['choose_split', 'predict_split', 'score_task', 'evaluate', 'score_file', 'format_scores']
 
-# %% ../../nbs/analysis/00_evaluation.ipynb #d409532f
+# %% ../../nbs/analysis/00_evaluation.ipynb #e75287bc
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,12 +20,16 @@ from ..boxes import Objects
 from ..data.samples import Dataset, Split
 from ..dataset import largest_objects, note_problems, present, read_dataset, trainable, with_valid
 from ..detector import Detector
+from ..formats.blockers import refuse_blockers
+from ..formats.sizes import fit_sizes
 from ..formats.text import read_json, read_text
 from ..metrics import COCO_LIMIT, score_detections, score_largest
 
-# %% ../../nbs/analysis/00_evaluation.ipynb #fa48ac6d
+# %% ../../nbs/analysis/00_evaluation.ipynb #ffee751c
 def choose_split(data: Dataset, name: str | None = None) -> Split:
     """The split called `name`. By default `valid`, as training holds it out; failing that, all images."""
+    data = fit_sizes(data)
+    refuse_blockers(data.problems)
     note_problems(data)
     if name in (None, "train", "valid"):
         data = with_valid(data)

@@ -6,13 +6,14 @@
 __all__ = ['FAMILIES', 'CUSTOM_PREFIX', 'is_frozen', 'count_hooks', 'shared_out', 'Network', 'parameter_groups', 'start_from',
            'checksum']
 
-# %% ../../nbs/models/20_network.ipynb #1b4e698c
+# %% ../../nbs/models/20_network.ipynb #d80c2a44
 import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
+from timm.layers import resample_abs_pos_embed
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
@@ -133,7 +134,7 @@ def parameter_groups(network: Network) -> list[list[nn.Parameter]]:
     rest = [weight for name, weight in network.named_parameters() if ".backbone." not in name]
     return [group for group in (inner_backbone, rest) if group]
 
-# %% ../../nbs/models/20_network.ipynb #0534b049
+# %% ../../nbs/models/20_network.ipynb #e943ea05
 def _copy_classes(ours: Tensor, theirs: Tensor, layout: tuple[int, int], new: list[str], old: list[str]) -> None:
     repeats, first = layout  # how often the outputs repeat, and where the classes start
     ours, theirs = ours.unflatten(0, (repeats, -1)), theirs.unflatten(0, (repeats, -1))
@@ -144,16 +145,25 @@ def _copy_classes(ours: Tensor, theirs: Tensor, layout: tuple[int, int], new: li
             ours[:, first + position] = theirs[:, first + old.index(name)]
 
 
+def _stretched_positions(network: Network, like: Network) -> Tensor:
+    """A transformer has learned a vector for each place in its grid. They are stretched to the new one."""
+    old, new = network.body.net.model, like.body.net.model
+    prefix = 0 if getattr(old, "no_embed_class", False) else old.num_prefix_tokens
+    return resample_abs_pos_embed(old.pos_embed.detach(), new.patch_embed.grid_size, old.patch_embed.grid_size, prefix)
+
+
 def start_from(network: Network, other: Network) -> None:
     """Give `network` the weights of `other`. Classes that are new keep their fresh start."""
     layers, theirs = network.head.class_layers(), other.state_dict()
     for key, ours in network.state_dict().items():
         if layout := layers.get(key.removeprefix("head.").rpartition(".")[0]):
             _copy_classes(ours, theirs[key], layout, new=network.card.classes, old=other.card.classes)
+        elif key.endswith(".pos_embed") and network.card.preprocessing.size_wh != other.card.preprocessing.size_wh:
+            ours.copy_(_stretched_positions(other, like=network))
         elif ours.shape == theirs[key].shape:
             ours.copy_(theirs[key])
         else:
-            raise DetkitError(f"{key} depends on the classes, which have changed. List it in the head's class_layers")
+            raise DetkitError(f"Cannot go on from this model with another size or other classes: {key} depends on them")
 
 # %% ../../nbs/models/20_network.ipynb #31877094
 def checksum(state: dict[str, Tensor]) -> str:

@@ -18,7 +18,7 @@ from ..data.samples import Split
 from ..data.tiles import relative_sides
 from .spec import MAX_SIDE
 
-# %% ../../nbs/models/22_presets.ipynb #b27be100
+# %% ../../nbs/models/22_presets.ipynb #2076b6ff
 @dataclass(frozen=True, kw_only=True)
 class Preset:
     """A model's parts and its training defaults."""
@@ -60,12 +60,17 @@ class Preset:
         """Fewer images need more passes."""
         return self.epochs or int(np.clip(round(self.effort / images**0.5), 3, self.effort // 10))
 
+    def tuning_rate(self, lr: float, steps: float = 600) -> float:
+        """The head's rate once everything trains. A short stage is gentler: it has no time to mend what it upsets."""
+        shortness = 1 if self.schedule == "fine_tune" else min(1, steps / 600) ** 0.5
+        return lr * self.tuning_share * shortness
+
     def rates(self, head_rate: float, groups: int) -> np.ndarray:
         """A learning rate for each parameter group. The last group is the head."""
         steps_back = np.arange(groups - 1)[::-1]
         return head_rate * np.append(self.backbone_share * self.group_decay**steps_back, 1)
 
-# %% ../../nbs/models/22_presets.ipynb #82bcda12
+# %% ../../nbs/models/22_presets.ipynb #a05032fc
 _DINO = "vit_small_patch14_dinov2.lvd142m"
 _DETECT = {
     "accurate": Preset(
@@ -84,7 +89,7 @@ _DETECT = {
         effort=1200,
         optimiser="muon",
         lr=6e-3,
-        tuning_share=1 / 20,
+        tuning_share=1 / 10,
         backbone_share=1 / 16,
     ),
     "ssmd": Preset(

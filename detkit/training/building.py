@@ -68,7 +68,7 @@ def _own_head(head: Any, task: str, preset: Preset) -> tuple[type[Head], dict[st
         raise DetkitError(f"{kind.__name__} must take (body, size_wh, class_count) and its options: {error}") from error
     return kind, options
 
-# %% ../../nbs/training/14_building.ipynb #9487abef
+# %% ../../nbs/training/14_building.ipynb #46a1ea06
 @dataclass(kw_only=True)
 class Blueprint:
     """What the user chose about the model."""
@@ -108,8 +108,9 @@ class Blueprint:
         if start.architecture.head == "hub" and (asked or max(plan.size_wh) > 640):  # its own size is slow to train at
             width, height = task.size_wh(32, self.preset.side)
             plan = replace(plan, width=width, height=height)
-        elif asked and abs(asked - max(plan.size_wh)) > size_step(start.architecture.backbone) / 2:
-            raise DetkitError(f"A model that you go on from keeps its size, {max(plan.size_wh)}. Leave the size out")
+        elif asked and abs(asked - max(plan.size_wh)) > (step := size_step(start.architecture.backbone)) / 2:
+            width, height = task.size_wh(step, self.preset.side)
+            plan = replace(plan, width=width, height=height)
         if task.levels and plan.levels in (None, FULL_RANGE):  # it has no measured range to keep
             plan = replace(plan, levels=task.levels)
         return replace(start, classes=task.classes, preprocessing=replace(plan, tile=task.tile))

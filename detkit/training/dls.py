@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['detection_task', 'largest_object_task', 'detection_dls', 'largest_object_dls', 'box_loaders']
 
-# %% ../../nbs/training/07_dls.ipynb #12ef17ba
+# %% ../../nbs/training/07_dls.ipynb #8a5fc6bd
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -13,29 +13,27 @@ import torch
 from fastai.data.core import DataLoaders
 
 from .._support.messages import DetkitError
-from ..augment import default_augmentation
 from ..data.images import measure_levels
 from ..data.samples import Dataset
 from ..data.tiles import plan_tiles
 from ..dataset import largest_objects, read_dataset, training_splits
 from ..models.devices import best_device
 from ..models.presets import side_limits
+from .choosing_augmentation import choose_augmentation
 from .datablock import dataset_of
 from .loaders import BoxLoaders, Task
 from .transforms import as_list, effective
 
-# %% ../../nbs/training/07_dls.ipynb #d56f01c7
-def _batch_transforms(augment: Any, batch_tfms: Any) -> list[Any] | None:
-    """The user's choice, or None if it is left to the model."""
+# %% ../../nbs/training/07_dls.ipynb #29c3d520
+def _own_transforms(augment: Any, batch_tfms: Any) -> list[Any] | None:
+    """The user's batch transforms, or None if they are left to detkit."""
     if augment is None or isinstance(augment, bool):
-        if batch_tfms is not None:
-            return as_list(batch_tfms)
-        return {None: None, True: default_augmentation(), False: []}[augment]
+        return None if batch_tfms is None and augment is not False else as_list(batch_tfms)
     if batch_tfms is not None:
         raise DetkitError("Give transforms as batch_tfms or as augment, not as both")
     return as_list(augment)
 
-# %% ../../nbs/training/07_dls.ipynb #45042f8a
+# %% ../../nbs/training/07_dls.ipynb #10021bbe
 def _task(
     name: Literal["detect", "largest"],
     data: Any,
@@ -44,6 +42,8 @@ def _task(
     batch_tfms: Any = None,
     bs: int | None = None,
     device: torch.device | str | None = None,
+    mirror: bool | None = None,
+    recolour: bool | None = None,
     **choices: Any,
 ) -> Task:
     if bs is not None and bs < 1:
@@ -53,14 +53,19 @@ def _task(
         bs, item_tfms = bs or theirs.bs, theirs.after_item if item_tfms is None else item_tfms
         if batch_tfms is None and augment is None:
             batch_tfms = effective(theirs.after_batch) or None
+    own = _own_transforms(augment, batch_tfms)
+    if own is not None and (mirror, recolour) != (None, None):
+        raise DetkitError("mirror and recolour are switches of the default augmentation, which is off or replaced")
     train, valid = training_splits(data if isinstance(data, Dataset) else read_dataset(data))
+    levels = measure_levels([record.path for record in train.records])
     return Task(
         name=name,
         train=train,
         valid=valid,
-        levels=measure_levels([record.path for record in train.records]),
+        levels=levels,
         item_tfms=as_list(item_tfms),
-        batch_tfms=_batch_transforms(augment, batch_tfms),
+        batch_tfms=choose_augmentation(train, levels, mirror, recolour) if own is None else own,
+        must_augment=own is not None or bool(augment or mirror or recolour),
         bs=bs,
         device=torch.device(device or best_device()),
         **choices,
@@ -80,25 +85,27 @@ def largest_object_task(data: Any, **choices: Any) -> Task:
     task = _task("largest", data, **choices)
     return replace(task, train=largest_objects(task.train, "train"), valid=largest_objects(task.valid, "valid"))
 
-# %% ../../nbs/training/07_dls.ipynb #6f7aa2d8
+# %% ../../nbs/training/07_dls.ipynb #a181be0f
 def detection_dls(
     data: Any,  # A `Dataset`, anything that `read_dataset` takes, or a `DataBlock`'s loaders
     size: int | None = None,  # The input's longer side in pixels
     bs: int | None = None,  # Images in a batch, in each process
-    augment: Any = None,  # Whether to use `default_augmentation`. Default: as suits the model
+    augment: Any = None,  # Whether to use the default augmentation. Default: as suits the model
     tile: bool | int | None = None,  # A tile's side in pixels, or on or off. Default: on if objects would be specks
     seed: int = 0,
     num_workers: int | None = None,  # Threads that decode images
     device: torch.device | str | None = None,
     item_tfms: Any = None,  # Transforms of each photo at its own size
-    batch_tfms: Any = None,  # Transforms of each batch, in place of `default_augmentation`
+    batch_tfms: Any = None,  # Transforms of each batch, in place of the default augmentation
+    mirror: bool | None = None,  # Whether that mirrors. Default: unless it would confuse classes
+    recolour: bool | None = None,  # Likewise
 ) -> BoxLoaders:
     """Loaders for finding every object. Images without boxes are negatives."""
     choices = {"size": size, "bs": bs, "seed": seed, "workers": num_workers, "device": device}
     transforms = {"augment": augment, "item_tfms": item_tfms, "batch_tfms": batch_tfms}
-    return BoxLoaders(detection_task(data, tile, **choices, **transforms))
+    return BoxLoaders(detection_task(data, tile, **choices, **transforms, mirror=mirror, recolour=recolour))
 
-# %% ../../nbs/training/07_dls.ipynb #9068db73
+# %% ../../nbs/training/07_dls.ipynb #8c091797
 def largest_object_dls(
     data: Any,
     size: int | None = None,  # The side of the square input; 224 by default
@@ -109,11 +116,13 @@ def largest_object_dls(
     device: torch.device | str | None = None,
     item_tfms: Any = None,
     batch_tfms: Any = None,
+    mirror: bool | None = None,
+    recolour: bool | None = None,
 ) -> BoxLoaders:
     """Loaders for each image's largest object. Images without objects are left out, with a count."""
     choices = {"size": size, "bs": bs, "seed": seed, "workers": num_workers, "device": device}
     transforms = {"augment": augment, "item_tfms": item_tfms, "batch_tfms": batch_tfms}
-    return BoxLoaders(largest_object_task(data, **choices, **transforms))
+    return BoxLoaders(largest_object_task(data, **choices, **transforms, mirror=mirror, recolour=recolour))
 
 # %% ../../nbs/training/07_dls.ipynb #f5acb4e9
 def box_loaders(dls: Any, task: str) -> BoxLoaders:

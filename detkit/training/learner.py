@@ -50,7 +50,7 @@ from .tta import predict_views, tta_zooms
 from .views import collate
 from ..viz import image_grid, show, side_by_side
 
-# %% ../../nbs/training/13_learner.ipynb #7bad765a
+# %% ../../nbs/training/13_learner.ipynb #f21dcae1
 class _Joined(PiecewiseLearner):
     network: Network
     needs: Needs
@@ -71,7 +71,9 @@ class _Joined(PiecewiseLearner):
             if (task.classes, task.tile) != (card.classes, before.tile):
                 raise DetkitError("These loaders have other classes or tiles. Save the model, and go on from that")
             if (task.size or task.asked_wh) not in (None, before.size, before.asked_wh):
-                raise DetkitError(f"The model keeps its size, {max(self.needs.size_wh)}. Leave the size out")
+                raise DetkitError(
+                    f"The model keeps its size, {max(self.needs.size_wh)}. For another, save it and go on from that"
+                )
             self.needs = replace(self.needs, bs=task.bs or self.needs.bs)
         self._dls, self._box_dls = dls, box_dls
         self.feature_cache = FeatureCache(self.network, box_dls.train.dataset.cache)
@@ -103,7 +105,7 @@ class _Joined(PiecewiseLearner):
     def _split(self, b: tuple[Tensor, ...]) -> None:
         self.xb, self.yb = b[:1], b[1:]
 
-# %% ../../nbs/training/13_learner.ipynb #f6092739
+# %% ../../nbs/training/13_learner.ipynb #f05b1ab1
 class _Adjustable(_Joined):
     preset: Preset
 
@@ -111,11 +113,17 @@ class _Adjustable(_Joined):
     def lr(self) -> Any:
         if not isinstance(self._lr, float | int) or is_frozen(self.network.body):
             return self._lr
-        return self._rates(self._lr * self.preset.tuning_share if self.preset.frozen == "backbone" else self._lr)
+        if self.preset.frozen == "backbone":  # its own rate is for the head alone
+            return self._rates(self.preset.tuning_rate(self._lr, steps=len(self.dls.train)))
+        return self._rates(self._lr)
 
     @lr.setter
     def lr(self, rate: Any) -> None:
         self._lr = rate
+
+    @property
+    def _head_rate(self) -> float:
+        return self._lr if isinstance(self._lr, float | int) else self.preset.lr
 
     def _rates(self, head_rate: Any) -> Any:
         if not isinstance(head_rate, float | int):
@@ -162,7 +170,7 @@ class _Adjustable(_Joined):
             return self.to_bf16() if "bf16" in str(cb.amp_mode).lower() else self.to_fp16()
         return super().add_cb(cb)
 
-# %% ../../nbs/training/13_learner.ipynb #81ce1fdb
+# %% ../../nbs/training/13_learner.ipynb #9e408588
 class _Trainable(_Adjustable):
     def freeze_as_preset(self) -> None:
         """Freeze what the preset's own schedule leaves alone."""
@@ -202,12 +210,14 @@ class _Trainable(_Adjustable):
         finally:
             train.repeats, self.needs.views_name = before, ""
 
+    def _tuning_rate(self, epochs: int, lr: Any = None) -> float:
+        return self.preset.tuning_rate(lr or self._head_rate, steps=epochs * len(self.dls.train))
+
     def fit_everything(self, epochs: int, lr: Any = None, **options: Any) -> None:
         """`unfreeze`, and train one cycle. `lr` is the head's rate, or a slice."""
         self.unfreeze()
-        if lr is None:
-            lr = self._lr * self.preset.tuning_share if isinstance(self._lr, float | int) else self._lr
-        self.fit_one_cycle(epochs, self._rates(lr), **{"pct_start": 0.3, "div": 5.0} | options)
+        rates = self._rates(self._tuning_rate(epochs) if lr is None else lr)
+        self.fit_one_cycle(epochs, rates, **{"pct_start": 0.3, "div": 5.0} | options)
 
     def fine_tune(
         self,
@@ -220,11 +230,10 @@ class _Trainable(_Adjustable):
         **options: Any,  # For both stages, such as `cbs` and `wd`
     ) -> None:
         """Train the head until it is good, then everything for `epochs`."""
-        lr = base_lr or (self._lr if isinstance(self._lr, float | int) else self.preset.lr)
         if freeze_epochs != 0:
-            self._first_stage(freeze_epochs, lr, **options)
-        lr *= self.preset.tuning_share
+            self._first_stage(freeze_epochs, base_lr or self._head_rate, **options)
         if epochs:
+            lr = self._tuning_rate(epochs, base_lr)
             rates = slice(lr / lr_mult, lr) if lr_mult else lr
             self.fit_everything(epochs, rates, pct_start=pct_start, div=div, **options)
 

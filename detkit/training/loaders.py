@@ -34,7 +34,7 @@ from .transforms import Batch, as_list, asked_size, seeded
 from .views import Augmentation, Views, collate
 from ..viz import draw, image_grid, show
 
-# %% ../../nbs/training/05_loaders.ipynb #8afecb1f
+# %% ../../nbs/training/05_loaders.ipynb #04d6268c
 @dataclass(frozen=True, kw_only=True)
 class Task:
     """What there is to learn, and what the user chose about feeding it. None leaves a choice to the model."""
@@ -48,7 +48,8 @@ class Task:
     size: int | None = None
     bs: int | None = None
     item_tfms: list[Any] = field(default_factory=list)
-    batch_tfms: list[Any] | None = None
+    batch_tfms: list[Any] = field(default_factory=default_augmentation)
+    must_augment: bool = False  # the user asked for it, so it holds even for a model that does without
     seed: int = 0
     workers: int | None = None
 
@@ -59,7 +60,7 @@ class Task:
     @property
     def asked_wh(self) -> Size | None:
         """The size that a transform such as `Resize` asks for, unless `size` is given."""
-        return None if self.size else asked_size([*self.item_tfms, *as_list(self.batch_tfms)])
+        return None if self.size else asked_size([*self.item_tfms, *self.batch_tfms])
 
     def size_wh(self, step: int, side: int | None = None) -> Size:
         """The input's size for a model with cells of `step` pixels, which may want a square with this `side`."""
@@ -199,7 +200,7 @@ class BoxLoader(_Batches):
             found.append(objects.with_boxes(boxes)[objects.scores >= threshold])
         return found
 
-# %% ../../nbs/training/05_loaders.ipynb #80f63f71
+# %% ../../nbs/training/05_loaders.ipynb #83b8ccb9
 class BoxLoaders(DataLoaders):
     """The training and validation loaders of a `Task`."""
 
@@ -213,15 +214,15 @@ class BoxLoaders(DataLoaders):
         super().__init__(train, BoxLoader(replace(source, split=share(task.valid)), bs=2), device=task.device)
         self.task, self.vocab, self.c, self.n_inp = task, task.classes, len(task.classes), 1
         self.item_tfms = list(task.item_tfms)
-        self.batch_tfms = default_augmentation() if task.batch_tfms is None else list(task.batch_tfms)
+        self.batch_tfms = list(task.batch_tfms)
         self.needs: Needs | None = None
         self.suit(Needs(size_wh=size_wh, bs=task.bs or 16, levels=task.levels))
 
     def suit(self, needs: Needs) -> None:
         """Give what a model `needs` from now on."""
         augmentation = Augmentation(self.item_tfms, self.batch_tfms, keep_object=self.task.name == "largest")
-        if self.task.batch_tfms is None and augmentation.is_default and not needs.augment:
-            augmentation = Augmentation()
+        if not (needs.augment or self.task.must_augment) and self.batch_tfms == self.task.batch_tfms:
+            augmentation.batch_tfms = []
         self.train.augmentation, self.valid.augmentation = augmentation, Augmentation()
         if needs is self.needs:
             return

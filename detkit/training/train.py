@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Options', 'train_model']
 
-# %% ../../nbs/training/24_train.ipynb #c51035c0
+# %% ../../nbs/training/24_train.ipynb #eaa21ea7
 import hashlib
 import os
 import time
@@ -17,6 +17,7 @@ from fastai.callback.progress import ProgressCallback
 
 from .._support.files import PathLike, file_digest, in_threads
 from .._support.messages import DetkitError, counted, is_first_process, note
+from ..augment import default_augmentation
 from ..callbacks import Deadline
 from ..data.checks import check_dataset
 from ..data.levels import FULL_RANGE
@@ -36,7 +37,7 @@ from .run_folder import CHECKPOINT_FILE, Run
 from .teaching import with_teaching
 from .time_plan import Plan, measure_speed, plan_frozen, plan_unfrozen, time_slices
 
-# %% ../../nbs/training/24_train.ipynb #b90749e2
+# %% ../../nbs/training/24_train.ipynb #9ccb7b8d
 @dataclass(frozen=True)
 class Options:
     """All that decides which model a run makes. None leaves a choice to detkit."""
@@ -52,6 +53,8 @@ class Options:
     seed: int = 0
     backbone: str | None = None
     augment: bool | None = None
+    mirror: bool | None = None
+    recolour: bool | None = None
     views: int | None = None
     tile: bool | int | None = None
     anchors: str | None = None
@@ -88,7 +91,7 @@ def _checked(data: Dataset, skip_unreadable: bool) -> Dataset:
     note(check.summary())
     return check.readable_data()
 
-# %% ../../nbs/training/24_train.ipynb #c897561a
+# %% ../../nbs/training/24_train.ipynb #73ef2fca
 def _task(data: Dataset, options: Options, run: Run, skip_unreadable: bool) -> Task:
     earlier, tile = is_earlier(run.record), options.tile
     if run.record:
@@ -97,7 +100,11 @@ def _task(data: Dataset, options: Options, run: Run, skip_unreadable: bool) -> T
     if options.teacher:
         data = with_teaching(data, options.teacher, options.unlabelled)
     choices: dict[str, Any] = {"size": options.size, "bs": options.bs, "augment": options.augment, "seed": options.seed}
+    choices |= {"mirror": options.mirror, "recolour": options.recolour}
     task = largest_object_task(data, **choices) if options.task == "largest" else detection_task(data, tile, **choices)
+    if run.record and task.batch_tfms:
+        used = run.record.get("augmentation")
+        task = replace(task, batch_tfms=[t for t in default_augmentation() if not used or type(t).__name__ in used])
     return replace(task, levels=FULL_RANGE) if earlier else task
 
 # %% ../../nbs/training/24_train.ipynb #1ed9153f
@@ -135,7 +142,7 @@ def _planned(task: Task, blueprint: Blueprint, options: Options, run: Run, end: 
             note(f"To fit the time, {name} on {kept:,} of {counted(count, 'image')}.")
     return plan, network
 
-# %% ../../nbs/training/24_train.ipynb #a0dcf580
+# %% ../../nbs/training/24_train.ipynb #b36c63cc
 def _learner(task: Task, options: Options, run: Run, end: float | None) -> tuple[BoxLearner, dict[str, Any]]:
     """The learner, and the choices to record."""
     backbone = recorded_backbone(run.record) if run.record else options.backbone
@@ -151,6 +158,7 @@ def _learner(task: Task, options: Options, run: Run, end: float | None) -> tuple
     note(f"Training {blueprint.name} at {width}x{height} on {task.device.type}, {images} images a batch.")
     choices: dict[str, Any] = {"plan": asdict(plan), "device": task.device.type}
     choices["backbone"] = None if blueprint.start else network.card.architecture.backbone
+    choices["augmentation"] = [type(step).__name__ for step in dls.train.augmentation.steps]
     if not is_earlier(run.record):
         choices["tile"] = task.tile
     return learn, choices

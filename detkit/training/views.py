@@ -28,7 +28,7 @@ def collate(items: Sequence[Item]) -> Batch:
     images, targets = zip(*items)
     return torch.stack(images), pad_sequence(list(targets), batch_first=True)
 
-# %% ../../nbs/training/04_views.ipynb #f9a979fd
+# %% ../../nbs/training/04_views.ipynb #9945fe09
 @dataclass(eq=False)
 class Augmentation:
     """What is done to training images. With `keep_object`, an image that would lose its object is left plain."""
@@ -43,7 +43,8 @@ class Augmentation:
 
     @property
     def is_default(self) -> bool:
-        return self.loads_resized and self.steps == default_augmentation()
+        """Whether it is the default augmentation, or a part of it."""
+        return self.loads_resized and all(step in default_augmentation() for step in self.steps)
 
     @property
     def loads_resized(self) -> bool:
@@ -74,7 +75,7 @@ class Augmentation:
             targets = torch.where(kept[:, None, None], targets, plain_targets.to(device))
         return images, targets
 
-# %% ../../nbs/training/04_views.ipynb #15d1f309
+# %% ../../nbs/training/04_views.ipynb #12ab6389
 @dataclass(eq=False)
 class Views:
     """The fixed views of `source`'s images. `name` sets apart those of transforms that a `repr` does not describe."""
@@ -84,7 +85,9 @@ class Views:
     name: str = ""
 
     def __post_init__(self) -> None:
-        self._plain_first = self.augmentation.is_default or not self.augmentation.steps
+        self._plain_views = 0  # that need no random numbers: the image, and then its mirror image
+        if self.augmentation.is_default:
+            self._plain_views = 2 if Mirror() in self.augmentation.steps else 1
         self._recipe = repr((self.augmentation, self.name))
 
     def _key(self, index: int, view: int) -> str:
@@ -93,14 +96,14 @@ class Views:
     def _fetch(self, wanted: tuple[int, int]) -> tuple[int, int, Item, bool]:
         """The view if it is ready, or else what to make it from."""
         index, view = wanted
-        if self._plain_first and view < 2:
+        if view < self._plain_views:
             return index, view, self.source.resized(index), view == 0
         if entry := self.source.cache.get(self._key(index, view)):
             return index, view, (torch.from_numpy(entry["pixels"]), torch.from_numpy(entry["targets"])), True
         return index, view, self.augmentation.load(self.source, index), False
 
     def _make(self, index: int, view: int, item: Item) -> Item:
-        if self._plain_first and view == 1:
+        if view < self._plain_views:
             with seeded(0):
                 images, targets = Mirror(p=1)(*collate([item]))
             return images[0], targets[0]

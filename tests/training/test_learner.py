@@ -23,6 +23,8 @@ from detkit.all import (
     detection_dls,
     detection_learner,
     evaluate,
+    largest_object_dls,
+    largest_object_learner,
 )
 from detkit.models import devices
 from detkit.models.network import checksum
@@ -253,3 +255,15 @@ def test_fp16_scales_the_loss_and_steps_with_the_true_gradient(data, task, model
     assert half["gradient"] != plain["gradient"] and half["gradient"] == pytest.approx(plain["gradient"], rel=0.05)
     learn, _ = step([MixedPrecision()], scale=2.0**40)
     assert learn.finite_steps.skipped == 1 and learn.scale_loss.scaler.get_scale() == 2.0**39
+
+
+def test_going_on_at_a_larger_size(data, model):
+    larger = Detector.from_learner(detection_learner(detection_dls(data, size=160), model))
+    assert larger.card.preprocessing.size_wh == (160, 128) and evaluate(larger, data, "train")["ap50"] > 0.5
+    Detector.from_learner(small := learner(data, model="accurate", size=64, backbone="test_vit")).save("vit")
+    large = detection_learner(detection_dls(data, size=128), "vit")
+    before, after = (each.model.body.net.model.pos_embed for each in (small, large))
+    assert after.shape[1] == 1 + 8 * 6 and torch.equal(after[:, 0], before[:, 0])
+    Detector.from_learner(learner(data, "largest", "classic", size=64)).save("classic")
+    with pytest.raises(DetkitError, match="another size"):
+        largest_object_learner(largest_object_dls(data, size=128), "classic/")
