@@ -77,7 +77,7 @@ def _turn_of(matrix: np.ndarray) -> Turn:
         return Turn(swap_axes=True, mirror_x=c < 0, mirror_y=b < 0)
     return Turn(mirror_x=a < 0, mirror_y=d < 0)
 
-# %% ../nbs/31_video.ipynb #6bb96c63
+# %% ../nbs/31_video.ipynb #3e1b3143
 def _upright(decoded: Any, turn: Turn) -> Image.Image:
     return turn.apply(Image.fromarray(decoded.to_ndarray(format="rgb24")))
 
@@ -94,7 +94,8 @@ def _decode(path: Path, near_time: float | None = None) -> Generator[Frame, None
             if not video.streams.video:
                 raise DetkitError(f"{path}: has no video in it")
             stream, turn = video.streams.video[0], Turn()
-            stream.codec_context.thread_type = "AUTO"
+            # With PyAV's log on, as torchvision 0.24 leaves it, threads that decode whole frames can hang for ever.
+            stream.codec_context.thread_type = "AUTO" if av.logging.get_level() is None else "SLICE"
             rate = _fraction(stream.average_rate or stream.guessed_rate, default=25)
             aspect = _fraction(stream.sample_aspect_ratio, default=1)
             if near_time is not None:

@@ -163,7 +163,7 @@ def _learner(task: Task, options: Options, run: Run, end: float | None) -> tuple
         choices["tile"] = task.tile
     return learn, choices
 
-# %% ../../nbs/training/24_train.ipynb #1baabc5e
+# %% ../../nbs/training/24_train.ipynb #93f7f165
 def _fit(learn: BoxLearner, options: Options, run: Run, end: float | None, cbs: Sequence[Any]) -> dict[str, float]:
     resumed = read_checkpoint(run.folder) if run.resume else None
     checkpoints, epochs, deadline = Checkpoints(run.folder, resumed, check=bool(cbs)), options.epochs, None
@@ -173,14 +173,15 @@ def _fit(learn: BoxLearner, options: Options, run: Run, end: float | None, cbs: 
         epochs = time_slices(options.minutes)
         done = len(checkpoints.rows) / epochs
         deadline = Deadline(end - done * (end - time.monotonic()), done)
-    cbs = [checkpoints, Console(), *cbs]
+    cbs = [checkpoints, console := Console(), *cbs]
     try:
         learn.fit_recipe(epochs, deadline, cbs)
         if options.unfreeze:
             note(f"Training everything for {counted(options.unfreeze, 'epoch')}.")
             learn.fit_everything(options.unfreeze, cbs=cbs)
-    except KeyboardInterrupt:
-        if checkpoints.best is not None:
+    except BaseException as error:
+        console.after_fit()  # fastai skips it, and the message would land on the bar's line
+        if isinstance(error, KeyboardInterrupt) and checkpoints.best is not None:
             note(f"The best model so far is in {run.folder}. Add --resume to go on.")
         raise
     if is_first_process():
