@@ -25,13 +25,15 @@ from detkit.cli import main
 def signalling(function):
     def call(*arguments, **options):
         result = function(*arguments, **options)
+        if function is not unlink:
+            os.unlink = signalling(unlink)
         os.kill(os.getpid(), int(sys.argv[1]))
         return result
     return call
 
 # Once while the first image is being written, and again while tidying up.
 shutil.copyfile, shutil.copyfileobj = signalling(shutil.copyfile), signalling(shutil.copyfileobj)
-Image.Image.save, os.unlink = signalling(Image.Image.save), signalling(os.unlink)
+Image.Image.save, unlink = signalling(Image.Image.save), os.unlink
 sys.exit(main(sys.argv[2:]))
 """
 posix = pytest.mark.skipif(os.name == "nt", reason="Windows ends a process without a signal")
@@ -46,10 +48,14 @@ def signalled(number, *arguments, **options):
 @pytest.mark.parametrize(("name", "command"), [("SIGTERM", "convert"), ("SIGHUP", "convert"), ("SIGTERM", "predict")])
 def test_a_signal_leaves_no_draft(scenes, model, name, command):
     number = getattr(signal, name)
-    arguments = [scenes, "out", "--to=yolo"] if command == "convert" else [model, scenes, "--out=out"]
+    arguments = (
+        [scenes, "out", "--to=yolo"]
+        if command == "convert"
+        else [model, scenes, "--out=out", "--to=images", "--to=yolo"]
+    )
     result = signalled(number, command, *arguments, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL))
     assert result.returncode == 128 + number and result.stderr.endswith("detkit: interrupted\n")
-    assert os.listdir() == []
+    assert list(Path().rglob("*")) == ([Path("out")] if command == "predict" else [])
 
 
 @posix

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['OUTPUTS', 'spreadsheet_text', 'write_predictions']
 
-# %% ../../nbs/inference/02_outputs.ipynb #13dfb5a1
+# %% ../../nbs/inference/02_outputs.ipynb #10af964c
 import csv
 import json
 import os
@@ -16,7 +16,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from .._support.files import PathLike, UniqueNames, unused
+from .._support.files import PathLike, UniqueNames, staged, unused
 from .._support.messages import DetkitError
 from ..boxes import Objects
 from ..data.images import load_image
@@ -35,7 +35,7 @@ def _stem(found: Prediction) -> str:
         stem = stem[:-1]
     return stem
 
-# %% ../../nbs/inference/02_outputs.ipynb #2a3126da
+# %% ../../nbs/inference/02_outputs.ipynb #e1a82927
 @contextmanager
 def _drawn(out: Path, classes: list[str]) -> Iterator[_Write]:
     name, video = UniqueNames(), None
@@ -45,7 +45,8 @@ def _drawn(out: Path, classes: list[str]) -> Iterator[_Write]:
             nonlocal video
             picture = found.draw(max(found.size_wh))
             if found.frame is None:
-                return picture.save(out / f"{name(_stem(found))}.jpg", quality=90)
+                with staged(out / f"{name(_stem(found))}.jpg", durable=False) as draft:
+                    return picture.save(draft, quality=90)
             if video is None or found.frame.number == 0:
                 open_video.close()
                 video = open_video.enter_context(video_writer(out / f"{name(_stem(found))}.mp4", found.frame))
