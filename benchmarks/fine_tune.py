@@ -15,14 +15,12 @@ parser.add_argument("--epochs", type=int, default=1, help="of everything")
 args = parser.parse_args()
 with cold_start() as scratch:
     folder = write_dataset(read_dataset(args.data).sample(train=args.photos), scratch / "data", "coco")
-    trained, scores = train_and_score(folder, scratch / "command")
-    print(f"detkit train: {trained}; {percents(scores)}", flush=True)
-    with cold_start():
-        start = time.monotonic()
-        learn = detection_learner(detection_dls(read_dataset(folder)))
-        with learn.no_bar():
-            learn.fine_tune(args.epochs)
-        Detector.from_learner(learn).save(scratch / "tuned")
-        seconds = time.monotonic() - start
+    start = time.monotonic()
+    learn = detection_learner(detection_dls(read_dataset(folder)))
+    with learn.no_bar():
+        learn.fine_tune(args.epochs)
+    Detector.from_learner(learn).save(scratch / "tuned")
+    seconds = time.monotonic() - start
     scores = json.loads(measure(*DETKIT, "eval", scratch / "tuned", folder, "--json").output)
-    print(f"fine_tune({args.epochs}): {seconds:.1f} s; {percents(scores)}")
+    print(f"fine_tune({args.epochs}), from an empty cache: {seconds:.1f} s; {percents(scores)}", flush=True)
+    print(f"detkit train: {percents(train_and_score(folder, scratch / 'command')[1])}")

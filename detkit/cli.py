@@ -195,7 +195,7 @@ def _add_tiles(command: argparse.ArgumentParser, default: str) -> None:
     )
     command.add_argument("--tile-size", dest="tile", type=int, metavar="PX", help="use tiles of this side")
 
-# %% ../nbs/61_cli.ipynb #ea7e7efd
+# %% ../nbs/61_cli.ipynb #a290771b
 def _scale(text: str) -> float | str:
     return text if text == "auto" else float(text)
 
@@ -219,6 +219,8 @@ def _add_training(train: argparse.ArgumentParser) -> None:
     add("--bs", type=int, metavar="N", help="images in a batch")
     add("--lr", type=float, help="the highest learning rate")
     add("--backbone", metavar="NAME", help="any timm model")
+    about = "whether accurate's head starts from one that has seen VOC's train split (default: it does)"
+    add("--pretrained-head", action=argparse.BooleanOptionalAction, help=about)
     add(
         "--augment",
         action=argparse.BooleanOptionalAction,

@@ -18,7 +18,7 @@ from ..data.samples import Split
 from ..data.tiles import relative_sides
 from .spec import MAX_SIDE
 
-# %% ../../nbs/models/22_presets.ipynb #2076b6ff
+# %% ../../nbs/models/22_presets.ipynb #4de0ace5
 @dataclass(frozen=True, kw_only=True)
 class Preset:
     """A model's parts and its training defaults."""
@@ -26,6 +26,7 @@ class Preset:
     # What it is made of
     head: str
     head_options: dict[str, Any] = field(default_factory=dict)
+    head_start: str = ""  # the name of packaged weights for that head on this backbone
     backbone: str
     strides: tuple[int, ...] = (16, 32)  # of the maps that a convolutional backbone gives
     depths: tuple[float, ...] = (0.5, 1)  # of the blocks that a transformer gives
@@ -70,12 +71,13 @@ class Preset:
         steps_back = np.arange(groups - 1)[::-1]
         return head_rate * np.append(self.backbone_share * self.group_decay**steps_back, 1)
 
-# %% ../../nbs/models/22_presets.ipynb #a05032fc
+# %% ../../nbs/models/22_presets.ipynb #ffa42877
 _DINO = "vit_small_patch14_dinov2.lvd142m"
 _DETECT = {
     "accurate": Preset(
         head="dense",
         head_options={"width": 64, "depth": 2, "fine": 16, "looks": 2},
+        head_start="voc_head",
         backbone=_DINO,
         lr=8e-3,
         wd=0.5,

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Blueprint', 'make_learner', 'detection_learner', 'largest_object_learner']
 
-# %% ../../nbs/training/14_building.ipynb #fbb30aed
+# %% ../../nbs/training/14_building.ipynb #fbc85f9c
 import inspect
 import os
 from dataclasses import dataclass
@@ -22,6 +22,7 @@ from ..data.levels import FULL_RANGE
 from ..heads import Head
 from ..models.anchor import kmeans_anchors
 from ..models.backbones import size_step
+from ..models.head_start import give_head_start
 from ..models.hub import HUB_PREFIX
 from ..models.network import CUSTOM_PREFIX, FAMILIES, Network, parameter_groups, start_from
 from ..models.presets import PRESETS, Preset
@@ -68,7 +69,7 @@ def _own_head(head: Any, task: str, preset: Preset) -> tuple[type[Head], dict[st
         raise DetkitError(f"{kind.__name__} must take (body, size_wh, class_count) and its options: {error}") from error
     return kind, options
 
-# %% ../../nbs/training/14_building.ipynb #46a1ea06
+# %% ../../nbs/training/14_building.ipynb #6123231a
 @dataclass(kw_only=True)
 class Blueprint:
     """What the user chose about the model."""
@@ -79,6 +80,7 @@ class Blueprint:
     pretrained: bool = True
     anchors: str | None = None
     head: Any = None
+    pretrained_head: bool = True
 
     def __post_init__(self) -> None:
         self.name, self.start = _starting_point(self.task, self.model, self.head)
@@ -126,6 +128,8 @@ class Blueprint:
         network = Network(card, self.pretrained and not self.start, getattr(self.head, "func", self.head))
         if self.start:
             start_from(network, self.start)
+        elif self.pretrained and self.pretrained_head and card.architecture.backbone == self.preset.backbone:
+            give_head_start(network.head, self.preset.head_start)
         if self.preset.frozen == "backbone":
             network.body.requires_grad_(False)
         elif self.preset.frozen == "start" and has_learned:
@@ -157,7 +161,7 @@ def make_learner(dls: Any, network: Network, preset: Preset, views: int | None =
 def _network(dls: Any, blueprint: Blueprint) -> Network:
     return blueprint.network(box_loaders(dls, blueprint.task).task).to(dls.device or "cpu")
 
-# %% ../../nbs/training/14_building.ipynb #e76c0cc1
+# %% ../../nbs/training/14_building.ipynb #f0d2cec4
 def detection_learner(
     dls: Any,  # From `detection_dls`, or from a `DataBlock` of boxes
     model: PathLike = "accurate",  # accurate, fast, ssmd, hf:NAME or a model's folder
@@ -166,10 +170,19 @@ def detection_learner(
     anchors: str | None = None,  # "kmeans" gives ssmd five anchors from the data
     views: int | None = None,  # Fixed augmentations of each image, while the backbone is frozen
     head: Any = None,  # Your own subclass of `Head`
+    pretrained_head: bool = True,  # Whether accurate's head starts from one that has seen VOC's train split
     **options: Any,  # For fastai's `Learner`: `loss_func`, `metrics`, `splitter`, `cbs` and the rest
 ) -> BoxLearner:
     """A learner that finds every object. `get_preds` gives (N, K, 6) rows of box, score and class."""
-    plan = Blueprint(task="detect", model=model, backbone=backbone, pretrained=pretrained, anchors=anchors, head=head)
+    plan = Blueprint(
+        task="detect",
+        model=model,
+        backbone=backbone,
+        pretrained=pretrained,
+        anchors=anchors,
+        head=head,
+        pretrained_head=pretrained_head,
+    )
     return make_learner(dls, _network(dls, plan), plan.preset, views, **options)
 
 # %% ../../nbs/training/14_building.ipynb #a70354d1

@@ -170,8 +170,14 @@ class _Adjustable(_Joined):
             return self.to_bf16() if "bf16" in str(cb.amp_mode).lower() else self.to_fp16()
         return super().add_cb(cb)
 
-# %% ../../nbs/training/13_learner.ipynb #9e408588
+# %% ../../nbs/training/13_learner.ipynb #64a6055f
 class _Trainable(_Adjustable):
+    table: dict[str, Sequence[float]] = {}  # of the last fit; the recorder's is replaced by any validation
+
+    def fit(self, *args: Any, **options: Any) -> None:
+        super().fit(*args, **options)
+        self.table = dict(zip(self.recorder.metric_names[1:], zip(*self.recorder.values)))
+
     def freeze_as_preset(self) -> None:
         """Freeze what the preset's own schedule leaves alone."""
         self.freeze_to({"backbone": -1, "start": 1, "nothing": 0}[self.preset.frozen])
@@ -237,7 +243,7 @@ class _Trainable(_Adjustable):
             rates = slice(lr / lr_mult, lr) if lr_mult else lr
             self.fit_everything(epochs, rates, pct_start=pct_start, div=div, **options)
 
-# %% ../../nbs/training/13_learner.ipynb #c163845b
+# %% ../../nbs/training/13_learner.ipynb #2c316b7a
 class _Usable(_Trainable):
     def current_card(self, validate: bool = True) -> Card:
         """The card with the best-F1 threshold. It validates first, unless the last validation still holds."""
@@ -284,8 +290,7 @@ class _Usable(_Trainable):
 
     def plot_terms(self) -> Figure:
         """A curve for each column of the last fit's table: the losses, each term and the scores."""
-        columns = zip(self.recorder.metric_names[1:], zip(*self.recorder.values))
-        return curves({name: (range(1, len(values) + 1), values) for name, values in columns}, "epoch")
+        return curves({name: (range(1, len(values) + 1), values) for name, values in self.table.items()}, "epoch")
 
     def export(self, *args: Any, **options: Any) -> None:
         """detkit models are not pickled."""

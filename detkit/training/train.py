@@ -37,7 +37,7 @@ from .run_folder import CHECKPOINT_FILE, Run
 from .teaching import with_teaching
 from .time_plan import Plan, measure_speed, plan_frozen, plan_unfrozen, time_slices
 
-# %% ../../nbs/training/24_train.ipynb #9ccb7b8d
+# %% ../../nbs/training/24_train.ipynb #7a2f3c35
 @dataclass(frozen=True)
 class Options:
     """All that decides which model a run makes. None leaves a choice to detkit."""
@@ -52,6 +52,7 @@ class Options:
     lr: float | None = None
     seed: int = 0
     backbone: str | None = None
+    pretrained_head: bool | None = None
     augment: bool | None = None
     mirror: bool | None = None
     recolour: bool | None = None
@@ -142,11 +143,17 @@ def _planned(task: Task, blueprint: Blueprint, options: Options, run: Run, end: 
             note(f"To fit the time, {name} on {kept:,} of {counted(count, 'image')}.")
     return plan, network
 
-# %% ../../nbs/training/24_train.ipynb #b36c63cc
+# %% ../../nbs/training/24_train.ipynb #c09a36da
 def _learner(task: Task, options: Options, run: Run, end: float | None) -> tuple[BoxLearner, dict[str, Any]]:
     """The learner, and the choices to record."""
     backbone = recorded_backbone(run.record) if run.record else options.backbone
-    blueprint = Blueprint(task=task.name, model=options.model, backbone=backbone, anchors=options.anchors)
+    blueprint = Blueprint(
+        task=task.name,
+        model=options.model,
+        backbone=backbone,
+        anchors=options.anchors,
+        pretrained_head=options.pretrained_head is not False,
+    )
     plan, network = _planned(task, blueprint, options, run, end)
     loss_func = None if options.scale is None else network.head.make_loss(scale=options.scale)
     dls = BoxLoaders(plan.apply(task))

@@ -56,6 +56,9 @@ def test_fastai_methods_work_and_the_saved_model_agrees(data, task, model, preci
     learn.dls.show_batch()
     learn.fine_tune(1, freeze_epochs=1)
     learn.show_results()
+    train_loss = learn.recorder.values[0][0]
+    learn.validate()
+    assert learn.plot_terms().axes[0].lines[0].get_ydata()[0] == train_loss
     assert len(learn.plot_terms().axes) >= 7 and len(pyplot.get_fignums()) == 2
     pyplot.close("all")
     preds, targets, losses = learn.get_preds(with_loss=True)
