@@ -1257,6 +1257,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                       'detkit/training/checkpoints.py'),
                                              'detkit.training.checkpoints.Checkpoints.before_epoch': ( 'training/checkpoints.html#checkpoints.before_epoch',
                                                                                                        'detkit/training/checkpoints.py'),
+                                             'detkit.training.checkpoints.Checkpoints.before_train': ( 'training/checkpoints.html#checkpoints.before_train',
+                                                                                                       'detkit/training/checkpoints.py'),
                                              'detkit.training.checkpoints.Console': ( 'training/checkpoints.html#console',
                                                                                       'detkit/training/checkpoints.py'),
                                              'detkit.training.checkpoints.Console.__init__': ( 'training/checkpoints.html#console.__init__',

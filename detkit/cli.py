@@ -89,10 +89,10 @@ def _convert(args: argparse.Namespace) -> None:
     write_dataset(data, args.out, args.to)
     note(f"{Check(data, data.problems).summary()}\nWrote {args.out}")
 
-# %% ../nbs/61_cli.ipynb #f55ed07f
+# %% ../nbs/61_cli.ipynb #7a745795
 def _train(args: argparse.Namespace) -> None:
     data = _read(args)  # before the slow imports, so that a mistyped path is refused at once
-    from detkit._support.messages import is_first_process
+    from detkit._support.messages import is_first_process, note
     from detkit.training.train import Options, train_model
 
     _limit_threads()
@@ -102,6 +102,8 @@ def _train(args: argparse.Namespace) -> None:
         shown = ("ap50", "ap", "accuracy", "l1", "iou", "hit_rate")
         _print_scores({name: row[name] for name in shown if name in row}, as_json=False)
         print(f"Saved the model of epoch {row['epoch']} in {args.out}")
+        if args.model == "accurate" and not (args.unfreeze or args.epochs or args.minutes):
+            note("To go further, train again with this folder as --model, a larger --size, and --unfreeze 5.")
 
 # %% ../nbs/61_cli.ipynb #daca124b
 def _eval(args: argparse.Namespace) -> None:

@@ -113,7 +113,7 @@ class History:
         panels = {name: (epochs, [row[name] for row in self.rows]) for name in names}
         self._write("curves.png", image_bytes(curves(panels, "epoch")))
 
-# %% ../../nbs/training/21_checkpoints.ipynb #8ba0fc6e
+# %% ../../nbs/training/21_checkpoints.ipynb #e739ed1e
 class Checkpoints(Callback):
     """After each epoch, saves the model if it is the best, the table, and the state to resume from."""
 
@@ -127,9 +127,12 @@ class Checkpoints(Callback):
         self.backbone_trained = bool(resumed) and any(name.startswith("body.") for name in (resumed or {})["weights"])
 
     def before_epoch(self) -> None:
-        self.epochs_seen, self.started = self.epochs_seen + 1, time.monotonic()
+        self.epochs_seen += 1
         if self.epochs_seen <= len(self.rows):
             raise CancelEpochException
+
+    def before_train(self) -> None:
+        self.started = time.monotonic()  # once the features are there
 
     def after_train(self) -> None:
         self.backbone_trained |= not is_frozen(self.learn.network.body)

@@ -50,7 +50,7 @@ from .tta import predict_views, tta_zooms
 from .views import collate
 from ..viz import image_grid, show, side_by_side
 
-# %% ../../nbs/training/13_learner.ipynb #f21dcae1
+# %% ../../nbs/training/13_learner.ipynb #ced17dcf
 class _Joined(PiecewiseLearner):
     network: Network
     needs: Needs
@@ -76,6 +76,7 @@ class _Joined(PiecewiseLearner):
                 )
             self.needs = replace(self.needs, bs=task.bs or self.needs.bs)
         self._dls, self._box_dls = dls, box_dls
+        box_dls.suit(self.needs)
         self.feature_cache = FeatureCache(self.network, box_dls.train.dataset.cache)
 
     @property

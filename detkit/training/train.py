@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Options', 'train_model']
 
-# %% ../../nbs/training/24_train.ipynb #eaa21ea7
+# %% ../../nbs/training/24_train.ipynb #4bb49e1b
 import hashlib
 import os
 import time
@@ -24,6 +24,7 @@ from ..data.levels import FULL_RANGE
 from ..data.samples import Dataset, Split
 from ..data.splits import with_earlier_valid, with_valid
 from ..dataset import read_dataset
+from ..formats.blockers import refuse_blockers
 from ..models.network import Network, is_frozen
 from ..models.presets import PRESETS
 from .building import Blueprint, make_learner
@@ -82,7 +83,7 @@ class Options:
         if self.augment not in (None, True, False):
             raise DetkitError("Here augment is on or off. For transforms of your own, use detection_dls and a learner")
 
-# %% ../../nbs/training/24_train.ipynb #f4c9c4dc
+# %% ../../nbs/training/24_train.ipynb #5e17c73b
 def _checked(data: Dataset, skip_unreadable: bool) -> Dataset:
     check = check_dataset(data)
     for_testing = {record.path for record in data.splits["test"].records} if "test" in data.splits else set()
@@ -90,7 +91,8 @@ def _checked(data: Dataset, skip_unreadable: bool) -> Dataset:
         more = f" ({len(unreadable) - 1} more: see `detkit check`)" if len(unreadable) > 1 else ""
         raise DetkitError(f"{unreadable[0]}{more}. Replace it, or train without it with --skip-unreadable")
     note(check.summary())
-    return check.readable_data()
+    refuse_blockers(check.problems)
+    return replace(check.readable_data(), problems=[])  # the summary has reported them
 
 # %% ../../nbs/training/24_train.ipynb #73ef2fca
 def _task(data: Dataset, options: Options, run: Run, skip_unreadable: bool) -> Task:

@@ -231,3 +231,14 @@ def test_the_learner_runs_it_in_sixteen_bits_and_skips_a_step_that_overflows(dat
     learn.fit(1, 1e-3)
     assert seen[:2] == [torch.bfloat16, torch.bfloat16] and not torch.equal(layer.weight, before)
     assert all(weight.isfinite().all() for weight in learn.network.parameters())
+
+
+def test_fastais_habits_hold_for_a_hub_detector(data):
+    saved("detr", SQUARE)
+    learn = detection_learner(detection_dls(data, bs=4), "hf:hub")
+    backbone = [weight for name, weight in learn.model.named_parameters() if ".backbone." in name]
+    for train, moves in [(lambda: (learn.freeze(), learn.fit(1)), False), (lambda: learn.fine_tune(1, None, 0), True)]:
+        before = [weight.clone() for weight in backbone]
+        train()
+        assert all(map(torch.equal, before, backbone)) != moves
+    assert "Total params" in learn.summary() and len(learn.tta(n=1)[0]) == 5

@@ -135,6 +135,7 @@ def test_a_transform_that_cannot_work_is_named(red_box, transform, cause):
 def test_learners_can_share_loaders(data):
     dls = detection_dls(data, size=100)
     first, second = (detection_learner(dls, backbone=name, pretrained=False) for name in (TINY, "test_vit"))
+    assert dls.train.bs == 8 and dls.one_batch()[0].shape[1] == 80
     for learn, height in [(first, 64), (second, 80), (first, 64)]:
         learn.fit(1)
         assert learn.dls is dls and dls.one_batch()[0].shape[1] == height
