@@ -71,7 +71,7 @@ class _Files:
                 self._last = (record.path, levels), load_image(record.path, levels=levels)
             return self._last[1].crop(record.window)
 
-# %% ../../nbs/training/03_pixels.ipynb #89646c8f
+# %% ../../nbs/training/03_pixels.ipynb #2804be10
 @dataclass(eq=False)
 class PixelSource:
     """The images of `split`, with their targets."""
@@ -83,6 +83,7 @@ class PixelSource:
     pad: Colour | None = None  # if set, images keep their proportions
     cache: ArrayCache = field(default_factory=ArrayCache)
     _files: _Files = field(default_factory=_Files, repr=False)
+    _locks: list[Any] = field(default_factory=lambda: [threading.Lock() for _ in range(64)], repr=False)
 
     def __len__(self) -> int:
         return len(self.split)
@@ -117,9 +118,9 @@ class PixelSource:
 
     def resized(self, index: int) -> tuple[Tensor, Tensor]:
         """(H, W, 3) bytes at `size_wh`, as prediction would see them, and (M, 6) targets."""
-        key = self.key(index)
-        if (entry := self.cache.get(key)) is None:
-            self.cache.put(key, entry := {"pixels": self._decode(index)})
+        with self._locks[index % len(self._locks)]:  # threads that want views of one image wait for one decoding
+            if (entry := self.cache.get(key := self.key(index))) is None:
+                self.cache.put(key, entry := {"pixels": self._decode(index)})
         return torch.from_numpy(entry["pixels"]), self.targets(index)
 
     def original(self, index: int) -> tuple[Tensor, Tensor]:
