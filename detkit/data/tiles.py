@@ -70,7 +70,7 @@ def relative_sides(split: Split) -> np.ndarray:
     """Each object's side, as a fraction of its image's: the square root of their areas' ratio."""
     return np.sqrt(area(split.objects.boxes) / split.sizes_wh.prod(1)[split.owners])[~split.objects.ignored]
 
-# %% ../../nbs/data/04_tiles.ipynb #3492e954
+# %% ../../nbs/data/04_tiles.ipynb #fae079ba
 def _small_side(split: Split, scale: np.ndarray | float = 1.0) -> float:
     """The side in pixels that a third of the objects are under, each after its `scale`."""
     sides = (np.sqrt(area(split.objects.boxes)) * scale)[~split.objects.ignored]
@@ -84,8 +84,10 @@ def needs_tiles(split: Split, side: int) -> np.ndarray:
     stretch = np.exp(np.log(widths / heights).mean()).clip(1 / 4, 4) ** 0.5  # the model takes the typical proportions
     shrink = np.maximum(widths / (side * stretch), heights / (side / stretch))
     groups, needy = np.floor(np.log2(shrink)), np.zeros(len(split), bool)
-    for group in np.unique(groups[shrink >= 2]):
-        images = split.take(members := groups == group)
+    # Tiles multiply the time, so they are for images of four times the model's area, or four times its length.
+    is_large = (widths * heights >= (2 * side) ** 2) | (shrink >= 4)
+    for group in np.unique(groups[is_large]):
+        images = split.take(members := is_large & (groups == group))
         needy[members] = _small_side(images, 1 / shrink[members][images.owners]) < 10
     return needy
 

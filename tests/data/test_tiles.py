@@ -85,3 +85,11 @@ def test_a_given_side_is_used_as_it_is():
     assert tile == 400 and [each.window for each in train.records][:2] == [(0, 0, 1000, 400), (0, 0, 400, 400)]
     with pytest.raises(DetkitError, match="32 pixels"):
         plan_tiles(split, split, 128, 8)
+
+
+def test_ordinary_photos_lying_and_standing_get_no_tiles_at_half_their_length():
+    specks = Objects.of([[0, 0, 15, 15]], ["fish"])
+    sizes = [(480, 640)] * 3 + [(640, 480)]
+    split = Split.of([Sample(ImageRecord("a.jpg", known_wh=size), specks) for size in sizes], ["fish"])
+    assert plan_tiles(split, split, side=320, tile=None)[2] is None
+    assert plan_tiles(split, split, side=224, tile=None)[2] is not None
