@@ -10,294 +10,25 @@ import argparse
 import atexit
 import gc
 import io
-import json
 import os
 import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any
 
 import detkit
-
-if TYPE_CHECKING:
-    from detkit.data.samples import Dataset
-    from detkit.detector import Detector
+from .commands import cache, data, evaluate, predict, ship, train
 
 # %% ../nbs/61_cli.ipynb #95a8aea0
-def _read(args: argparse.Namespace, **options: Any) -> "Dataset":
-    from detkit.dataset import read_dataset
-
-    return read_dataset(
-        args.data,
-        format=args.format,
-        images=args.images,
-        voc_origin=args.voc_origin,
-        raw_pixels=args.raw_pixels,
-        no_label_file=args.no_label_file,
-        **options,
-    )
-
-# %% ../nbs/61_cli.ipynb #e11ff4b9
-def _limit_threads() -> None:
-    torch = sys.modules.get("torch")  # an ONNX model does without it
-    if torch is not None:
-        from detkit._support.files import core_count
-
-        if (cores := core_count()) < torch.get_num_threads():
-            torch.set_num_threads(cores)
-
-
-def _load(model: str) -> "Detector":
-    from detkit.detector import Detector
-
-    detector = Detector.load(model)
-    _limit_threads()
-    return detector
-
-# %% ../nbs/61_cli.ipynb #2aa5624a
-def _print_scores(scores: dict[str, Any], as_json: bool) -> None:
-    from detkit.analysis.evaluation import format_scores
-
-    print(json.dumps(scores) if as_json else format_scores(scores))
-
-# %% ../nbs/61_cli.ipynb #1bd313dc
-def _demo(args: argparse.Namespace) -> None:
-    from detkit.demo import run_demo
-
-    _limit_threads()
-    scores, picture = run_demo(args.out, args.task, args.epochs)
-    _print_scores(scores, as_json=False)
-    print(f"\nSee its predictions in {picture}")
-
-# %% ../nbs/61_cli.ipynb #a6a15d99
-def _check(args: argparse.Namespace) -> None:
-    from detkit.data.checks import check_dataset
-
-    check = check_dataset(_read(args))
-    print(json.dumps(check.to_json()) if args.json else check)
-
-
-def _convert(args: argparse.Namespace) -> None:
-    from detkit._support.messages import note
-    from detkit.data.checks import Check
-    from detkit.formats.convert import write_dataset
-
-    data = _read(args)
-    write_dataset(data, args.out, args.to)
-    note(f"{Check(data, data.problems).summary()}\nWrote {args.out}")
-
-# %% ../nbs/61_cli.ipynb #7a745795
-def _train(args: argparse.Namespace) -> None:
-    data = _read(args)  # before the slow imports, so that a mistyped path is refused at once
-    from detkit._support.messages import is_first_process, note
-    from detkit.training.train import Options, train_model
-
-    _limit_threads()
-    choices = {name: getattr(args, name) for name in Options.__dataclass_fields__}
-    row = train_model(data, args.out, args.resume, args.skip_unreadable, started=args.started, **choices)
-    if is_first_process():
-        shown = ("ap50", "ap", "accuracy", "l1", "iou", "hit_rate")
-        _print_scores({name: row[name] for name in shown if name in row}, as_json=False)
-        print(f"Saved the model of epoch {row['epoch']} in {args.out}")
-        if args.model == "accurate" and not (args.unfreeze or args.epochs or args.minutes):
-            note("To go further, train again with this folder as --model, a larger --size, and --unfreeze 5.")
-
-# %% ../nbs/61_cli.ipynb #daca124b
-def _eval(args: argparse.Namespace) -> None:
-    from detkit._support.files import unused
-    from detkit.analysis.evaluation import choose_split, predict_split, score_task
-    from detkit.analysis.interpret import DetectionInterpretation
-    from detkit.analysis.report import write_report
-
-    report = unused(args.report) if args.report else None
-    split = choose_split(_read(args), args.split)
-    detector = _load(args.model)
-    truth, found = predict_split(detector, split, args.tile)
-    if report:
-        write_report(DetectionInterpretation(truth, found, detector.threshold), report)
-    _print_scores(score_task(detector.card.task, truth, found), args.json)
-
-# %% ../nbs/61_cli.ipynb #ac46fbda
-def _score(args: argparse.Namespace) -> None:
-    from detkit.analysis.evaluation import score_file
-
-    truth = _read(args) if args.split else _read(args, valid_fraction=0)
-    _print_scores(score_file(truth, args.detections, args.split, args.max_detections), args.json)
-
-# %% ../nbs/61_cli.ipynb #4dfcd111
-def _predict(args: argparse.Namespace) -> int:
-    from detkit._support.messages import DetkitError, note, progress
-    from detkit.detector import Prediction, expand_sources, is_video
-    from detkit.inference.outputs import write_predictions
-
-    if args.to and not args.out:
-        raise DetkitError("--to needs --out, the folder to write into")
-    detector, sources, failures = _load(args.model), list(expand_sources(args.sources)), []
-
-    def report(error: DetkitError) -> None:
-        failures.append(str(error))
-        note(f"detkit: {error}")
-
-    def printed() -> Iterator[Prediction]:
-        stream = detector.stream(sources, args.threshold, args.tile, report)
-        for found in progress(stream, "Predicting", None if any(map(is_video, sources)) else len(sources)):
-            if args.json or not args.out:
-                print(json.dumps(found.to_json()) if args.json else found.describe())
-            yield found
-
-    if args.out:
-        note(f"Wrote {write_predictions(printed(), detector.classes, args.out, args.to or ('images', 'jsonl'))}")
-    else:
-        for _ in printed():
-            pass
-    return 1 if failures else 0
-
-# %% ../nbs/61_cli.ipynb #cdb529a8
-def _export(args: argparse.Namespace) -> None:
-    from detkit.inference.onnx_export import export_onnx
-
-    print(f"Wrote {export_onnx(_load(args.model), args.file)}, whose detections match the model's")
-
-
-def _cache(args: argparse.Namespace) -> None:
-    from detkit._support.cache import cache_usage, clear_cache
-    from detkit._support.files import cache_folder
-
-    if args.clear:
-        clear_cache()
-    print(cache_folder(), *(f"  {name:10}{size / 1e9:8.2f} GB" for name, size in cache_usage().items()), sep="\n")
-
-# %% ../nbs/61_cli.ipynb #3c9a4ca9
-_TASKS = ["detect", "largest"]
-_FORMATS = ["coco", "yolo", "voc"]
-_OUTPUTS = ["images", "jsonl", "csv", *_FORMATS]
-_VOC_ORIGINS = ["zero", "devkit", "roboflow"]
-
-# %% ../nbs/61_cli.ipynb #2831b5ab
-def _add_data(command: argparse.ArgumentParser, name: str = "DATA") -> None:
-    command.add_argument("data", metavar=name, help="a folder, a zip, a label file or a data.yaml")
-    add = command.add_argument_group("reading the data").add_argument
-    add("--format", help="which labels to read, where there are several kinds")
-    add("--images", metavar="DIR", help="the images' folder, if it is elsewhere or there are several")
-    add("--voc-origin", choices=_VOC_ORIGINS, default="zero", help="for VOC files that count pixels from 1")
-    add("--raw-pixels", action="store_true", help="the boxes were drawn without the EXIF rotation applied")
-    add(
-        "--no-label-file",
-        choices=["background", "skip"],
-        help="an image without a label file has no objects (background), or is not labelled yet (skip)",
-    )
-
-
-def _add_tiles(command: argparse.ArgumentParser, default: str) -> None:
-    command.add_argument(
-        "--tile", action=argparse.BooleanOptionalAction, help=f"cut large images into tiles (default: {default})"
-    )
-    command.add_argument("--tile-size", dest="tile", type=int, metavar="PX", help="use tiles of this side")
-
-# %% ../nbs/61_cli.ipynb #a290771b
-def _scale(text: str) -> float | str:
-    return text if text == "auto" else float(text)
-
-
-def _add_training(train: argparse.ArgumentParser) -> None:
-    add, length = train.add_argument, train.add_mutually_exclusive_group()
-    add("--out", required=True, metavar="DIR", help="a new folder for the model")
-    add("--task", choices=_TASKS, default="detect", help="every object (default), or the largest")
-    add(
-        "--model",
-        default="accurate",
-        metavar="NAME",
-        help="accurate (default), fast, ssmd, classic, hf:NAME or a model's folder",
-    )
-    length.add_argument("--epochs", type=int, metavar="N", help="passes over the images (default: by the data's size)")
-    length.add_argument("--minutes", type=float, metavar="M", help="fit the whole command into this time")
-    add("--unfreeze", type=int, metavar="N", help="then train the whole model, backbone too, for N epochs")
-    add("--size", type=int, metavar="PX", help="the input's longer side")
-    add("--seed", type=int, default=0, metavar="N")
-    add("--resume", action="store_true", help="go on with the interrupted run in --out")
-    add("--bs", type=int, metavar="N", help="images in a batch")
-    add("--lr", type=float, help="the highest learning rate")
-    add("--backbone", metavar="NAME", help="any timm model")
-    about = "whether accurate's head starts from one that has seen VOC's train split (default: it does)"
-    add("--pretrained-head", action=argparse.BooleanOptionalAction, help=about)
-    add(
-        "--augment",
-        action=argparse.BooleanOptionalAction,
-        help="zoom, shift, mirror and recolour (default: on, except for classic)",
-    )
-    for name in ("mirror", "recolour"):
-        about = f"whether augmenting may {name} (default: unless it would confuse classes)"
-        add(f"--{name}", action=argparse.BooleanOptionalAction, help=about)
-    add("--views", type=int, metavar="N", help="cached augmentations of each image, for a frozen backbone")
-    _add_tiles(train, "on if objects would shrink to specks")
-    add("--anchors", choices=["kmeans"], help="for ssmd: five anchors from the data")
-    add("--scale", type=_scale, help="for the largest object: the weight of cross-entropy, 20 or 'auto'")
-    add("--teacher", metavar="MODEL", help="a trained model that labels more images for this one")
-    add("--unlabelled", metavar="DIR", help="images for the teacher to label")
-    add("--skip-unreadable", action="store_true", help="leave out images that cannot be decoded")
-
-# %% ../nbs/61_cli.ipynb #ddd8252f
-def _add_predicting(predict: argparse.ArgumentParser) -> None:
-    add = predict.add_argument
-    add("sources", nargs="+", metavar="SOURCE")
-    add("--threshold", type=float, metavar="T", help="the lowest score to report (default: the model's own)")
-    add("--out", metavar="DIR", help="a new folder to write into")
-    add("--to", action="append", choices=_OUTPUTS, help="what to write; repeat for several (default: images and jsonl)")
-    _add_tiles(predict, "as trained")
-
-# %% ../nbs/61_cli.ipynb #81ac1ca7
 def make_parser() -> argparse.ArgumentParser:
     """The parser of all commands."""
     parser = argparse.ArgumentParser("detkit", description="Object detection for fastai. Start with: detkit demo")
     parser.add_argument("--version", action="version", version=f"detkit {detkit.__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-
-    def command(
-        run: Callable[..., int | None], about: str, model: bool = False, as_json: bool = False
-    ) -> argparse.ArgumentParser:
-        added = commands.add_parser(run.__name__.strip("_"), help=about, description=about)
-        added.set_defaults(run=run)
-        if model:
-            added.add_argument("model", metavar="MODEL", help="a model's folder, an .onnx file or hf:NAME")
-        if as_json:
-            added.add_argument("--json", action="store_true", help="print JSON")
-        return added
-
-    demo = command(_demo, "train on generated scenes in about a minute")
-    demo.add_argument("--out", metavar="DIR", help="a new folder (default: detkit-demo)")
-    demo.add_argument("--task", choices=_TASKS, default="detect")
-    demo.add_argument("--epochs", type=int, default=10, metavar="N")
-
-    _add_data(command(_check, "count a dataset and list what is wrong with it", as_json=True))
-
-    _add_data(convert := command(_convert, "write a dataset in another format"))
-    convert.add_argument("out", metavar="OUT", help="a new folder")
-    convert.add_argument("--to", required=True, choices=_FORMATS)
-
-    _add_data(train := command(_train, "train a model"))
-    _add_training(train)
-
-    _add_data(evaluate := command(_eval, "score a model on a dataset", model=True, as_json=True))
-    evaluate.add_argument("--split", help="train, valid (default), test or all")
-    evaluate.add_argument("--report", metavar="FILE.html", help="also write a page of the model's mistakes")
-    _add_tiles(evaluate, "as trained")
-
-    _add_data(score := command(_score, "score a file of detections", as_json=True), "TRUTH")
-    score.add_argument("detections", metavar="DETECTIONS", help="COCO results, or what `detkit predict` wrote")
-    score.add_argument("--split", help="default: valid if there is one, or else all")
-    score.add_argument(
-        "--max-detections", type=int, metavar="N", help="of a class in an image (default: 100, or all in dense scenes)"
-    )
-
-    _add_predicting(command(_predict, "find objects in images, folders and videos", model=True, as_json=True))
-
-    command(_export, "write a model as one ONNX file", model=True).add_argument("file", metavar="FILE.onnx")
-    command(_cache, "show the cache's place and size").add_argument(
-        "--clear", action="store_true", help="remove what detkit wrote there"
-    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
+    for module in (data, train, evaluate, predict, ship, cache):
+        module.add_commands(commands)
     return parser
 
 # %% ../nbs/61_cli.ipynb #b29493a0
@@ -346,7 +77,7 @@ def _failure(error: BaseException, args: argparse.Namespace) -> tuple[str, int] 
         number = error.args[0] if isinstance(error, _Stopped) else signal.SIGINT
         return "interrupted", 128 + number
     if is_out_of_memory(error):
-        advice = "a smaller --size or --bs, or --model fast" if args.run is _train else "smaller or fewer images"
+        advice = "a smaller --size or --bs, or --model fast" if args.command == "train" else "smaller or fewer images"
         return f"out of memory. Close other programs, or use {advice}", 1
     if isinstance(error, DetkitError | OSError):
         return str(error), 1

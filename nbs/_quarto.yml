@@ -48,5 +48,7 @@ website:
         contents: analysis/*
       - section: detkit.training
         contents: training/*
+      - section: detkit.commands
+        contents: commands/*
       - section: detkit._support
         contents: support/*
