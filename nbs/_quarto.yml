@@ -29,7 +29,10 @@ website:
           - manual/formats.qmd
           - manual/splits.qmd
           - manual/command_line.qmd
+          - manual/labelling.qmd
+          - manual/learner.qmd
           - manual/models.qmd
+          - manual/answers.qmd
           - manual/deployment.qmd
           - manual/scaling.qmd
           - manual/limits.qmd
@@ -48,6 +51,8 @@ website:
         contents: analysis/*
       - section: detkit.training
         contents: training/*
+      - section: detkit.labelling
+        contents: labelling/*
       - section: detkit.commands
         contents: commands/*
       - section: detkit._support

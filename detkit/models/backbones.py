@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from .._support.messages import DetkitError, quiet
 from ..boxes import Size
+from .windows import attend_in_windows
 
 # %% ../../nbs/models/03_backbones.ipynb #fcf91d29
 @cache
@@ -91,10 +92,13 @@ class Backbone(nn.Module):
         strides: Sequence[int],
         pretrained: bool = True,
         depths: Sequence[float] = (0.5, 1),
+        window: int | None = None,  # the longest side, in cells, of a transformer's windows
     ) -> None:
         super().__init__()
         levels, self.is_transformer = _levels(name, strides, depths), _is_transformer(name)
         net: Any = _timm_model(name, size_wh, levels, pretrained)
+        if window and self.is_transformer:
+            attend_in_windows(net, window)
         self.net = FeatureGetterNet(net, levels, norm=True) if self.is_transformer else net
         self.channels: list[int] = self.net.feature_info.channels()
         self.strides: list[int] = self.net.feature_info.reduction()
