@@ -23,7 +23,6 @@ from .samples import Dataset, Problem, Split
 from .splits import split_leaks
 from ..dataset import repeated_boxes
 from ..formats.blockers import Blocker
-from ..formats.sizes import fit_sizes
 from ..plots import Figure, bar_chart, histogram, inline_image
 
 # %% ../../nbs/data/05_checks.ipynb #7a10d543
@@ -183,6 +182,5 @@ class Check:
 def check_dataset(data: Dataset) -> Check:
     """Look for everything that can be wrong with a dataset. No file is changed."""
     of_images = list(_image_problems(data))
-    data = fit_sizes(data)
     everything = data["all"]
     return Check(data, [*data.problems, *of_images, *_box_problems(everything), *_class_problems(data, everything)])
