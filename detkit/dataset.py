@@ -9,7 +9,7 @@ __all__ = ['read_dataset', 'note_problems', 'present', 'repeated_boxes', 'traina
 # %% ../nbs/10_dataset.ipynb #9506556d
 import gc
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -21,6 +21,7 @@ from ._support.files import PathLike
 from ._support.messages import DetkitError, counted, note
 from .boxes import CROWD, area, clip, squish
 from .data.images import upright_boxes
+from .data.merging import merge
 from .data.samples import Dataset, Sample, Split
 from .data.splits import with_valid
 from .formats.archive import unpack
@@ -29,6 +30,7 @@ from .formats.blockers import refuse_blockers
 from .formats.collector import Collector
 from .formats.detect import FORMATS, choose_format
 from .formats.folder import Folder
+from .formats.names import split_named, stem
 from .formats.records import as_records, read_records
 from .formats.sizes import fit_sizes
 from .formats.text import guessed_encodings
@@ -118,10 +120,27 @@ def _no_garbage_collection() -> Iterator[None]:
         if enabled:
             gc.enable()
 
+# %% ../nbs/10_dataset.ipynb #2849a975
+def _is_source(item: Any) -> bool:
+    return isinstance(item, str | os.PathLike | Dataset) or hasattr(item, "columns")
+
+
+def _sources(source: Any) -> list[Any]:
+    if _is_source(source) or isinstance(source, Mapping) or not isinstance(source, Iterable):
+        return [source]
+    items = list(source)
+    return items if items and all(map(_is_source, items)) else [items]
+
+# %% ../nbs/10_dataset.ipynb #c43df8f0
+def _as_named(data: Dataset, source: Any) -> Dataset:
+    if isinstance(source, str | os.PathLike) and list(data.splits) == ["train"]:
+        return replace(data, splits={split_named(stem(os.path.abspath(source))) or "train": data.train})
+    return data
+
 # %% ../nbs/10_dataset.ipynb #4f8634fe
 @_no_garbage_collection()
 def read_dataset(
-    source: Any,  # A folder, zip or label file; a DataFrame, records or lists; "pascal_2007"
+    source: Any,  # A folder, zip or label file; a DataFrame, records or lists; "pascal_2007"; a list of sources
     format: str | None = None,  # Which labels to read in a folder that has several kinds
     images: PathLike | None = None,  # The images' folder, if it is elsewhere or there are several
     valid_fraction: float = 0.2,  # The share to hold out of a dataset without splits
@@ -130,20 +149,28 @@ def read_dataset(
     raw_pixels: bool = False,  # The boxes were drawn without the EXIF rotation applied
     no_label_file: str | None = None,  # Images that may be empty or not labelled yet: "background" or "skip"
 ) -> Dataset:
-    """Read a dataset in any supported format."""
+    """Read a dataset in any supported format, or several as one."""
     if voc_origin not in VOC_ORIGINS:
         raise DetkitError(f"Unknown voc_origin '{voc_origin}'. Choose from: {', '.join(VOC_ORIGINS)}")
     if no_label_file not in (None, *NO_LABEL_FILE):
         raise DetkitError(f"Unknown no_label_file '{no_label_file}'. Choose from: {', '.join(NO_LABEL_FILE)}")
     if not 0 <= valid_fraction < 1:
         raise DetkitError(f"valid_fraction must be at least 0 and under 1, not {valid_fraction}")
-    if isinstance(source, str | os.PathLike):
-        data = _read_path(source, format, images, no_label_file)
-    else:
-        data, source = _read_in_memory(source, images), "The table"
-    if not data.splits:
-        raise _nothing_left(data, source)
-    data = _in_upright_pixels(data, voc_origin, raw_pixels)
+
+    def read(source: Any) -> Dataset:
+        if isinstance(source, Dataset):
+            return source
+        if isinstance(source, str | os.PathLike):
+            data = _read_path(source, format, images, no_label_file)
+        else:
+            data, source = _read_in_memory(source, images), "The table"
+        if not data.splits:
+            raise _nothing_left(data, source)
+        return _in_upright_pixels(data, voc_origin, raw_pixels)
+
+    if len(sources := _sources(source)) > 1:
+        return merge([_as_named(read(each), each) for each in sources], valid_fraction, seed)
+    data = read(sources[0])
     return with_valid(data, valid_fraction, seed) if list(data.splits) == ["train"] else data
 
 # %% ../nbs/10_dataset.ipynb #4cb1fdf2
@@ -186,6 +213,8 @@ def trainable(split: Split) -> Split:
 def _with_train(data: Dataset) -> Dataset:
     if "train" in data.splits:
         return data
+    if not len(data):
+        raise DetkitError("The dataset has no images")
     if "valid" not in data.splits:
         raise DetkitError(
             f"The dataset has no train split, only {', '.join(data.splits)}. Point at the folder that holds all of it"

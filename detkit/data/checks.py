@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from .._support.messages import counted, printable
+from .._support.messages import DetkitError, counted, printable
 from ..boxes import area, clip
 from .duplicates import thumbnails
 from .images import ImageError
@@ -181,6 +181,8 @@ class Check:
 # %% ../../nbs/data/05_checks.ipynb #d7231214
 def check_dataset(data: Dataset) -> Check:
     """Look for everything that can be wrong with a dataset. No file is changed."""
+    if not len(data):
+        raise DetkitError("The dataset has no images")
     of_images = list(_image_problems(data))
     everything = data["all"]
     return Check(data, [*data.problems, *of_images, *_box_problems(everything), *_class_problems(data, everything)])

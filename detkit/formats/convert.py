@@ -84,6 +84,8 @@ def write_dataset(data: Dataset, out: PathLike, format: str) -> Path:
     check_writable(data.classes, format)
     (write_labels, images), unique, out = WRITERS[format], UniqueNames(), unused(out, folder=True)
     refuse_blockers(data.problems)
+    if not len(data):
+        raise DetkitError("The dataset has no images")
     with staged(out) as draft:
         splits = {name: _copy_images(each, draft / images.format(name), unique) for name, each in data.splits.items()}
         write_labels(replace(data, splits=splits), draft)
