@@ -66,6 +66,10 @@ class Objects:
         """Which objects are crowds or marked difficult."""
         return self.flags != 0
 
+    def counts(self) -> dict[str, int]:
+        """How many there are of each class, zeros included."""
+        return dict(zip(self.classes, np.bincount(self.ids, minlength=len(self.classes)).tolist()))
+
     def __len__(self) -> int:
         return len(self.ids)
 

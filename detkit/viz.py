@@ -8,14 +8,17 @@ __all__ = ['class_colour', 'draw', 'image_grid', 'side_by_side', 'show']
 # %% ../nbs/30_viz.ipynb #4631a598
 import colorsys
 import zlib
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from functools import cache
 from math import ceil
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from ._support.fonts import font_runs
+from ._support.messages import DetkitError
 from .boxes import Objects, Size, area, clip, intersection, squish
 from .data.images import ImageLike, load_image
 
@@ -44,6 +47,25 @@ def _colours(classes: tuple[str, ...]) -> dict[str, _Colour]:
 def class_colour(label: str, classes: Sequence[str] = ()) -> _Colour:
     """A colour that follows from the name. It gives way only if another of `classes` would look the same."""
     return _colours(tuple(classes) or (label,))[label]
+
+# %% ../nbs/30_viz.ipynb #b6e317e3
+def _rgb(colour: Any) -> _Colour:
+    try:
+        red, green, blue = ImageColor.getrgb(colour)[:3] if isinstance(colour, str) else map(int, colour)
+    except (ValueError, TypeError) as error:
+        raise DetkitError(f"{colour!r} is not a colour. Give a name, '#rrggbb' or (red, green, blue)") from error
+    return red, green, blue
+
+
+def _box_colours(objects: Objects, colours: Any) -> list[_Colour]:
+    if colours is None or isinstance(colours, Mapping):
+        by_class = colours or {}
+        colours = [by_class.get(label, class_colour(label, objects.classes)) for label in objects.labels]
+    elif isinstance(colours, str) or (len(colours) and isinstance(colours[0], int | np.integer)):
+        colours = [colours] * len(objects)
+    if len(colours) != len(objects):
+        raise DetkitError(f"There are {len(colours)} colours for {len(objects)} objects")
+    return [_rgb(colour) for colour in colours]
 
 # %% ../nbs/30_viz.ipynb #23967e59
 _font = cache(ImageFont.truetype)
@@ -81,23 +103,24 @@ _MOST_LABELS = 60
 _MOST_COVERED = 0.15  # of the picture
 
 
-def _label(pen: ImageDraw.ImageDraw, objects: Objects, size_wh: Size) -> None:
+def _label(pen: ImageDraw.ImageDraw, objects: Objects, colours: Sequence[_Colour], size_wh: Size) -> None:
     size, room = max(11, max(size_wh) // 55), _MOST_COVERED * size_wh[0] * size_wh[1]
     taken, unnamed = np.zeros((0, 4)), set()
-    for box, label, score in zip(objects.boxes, objects.labels, objects.scores):
+    for box, label, score, colour in zip(objects.boxes, objects.labels, objects.scores, colours):
         place = None
         if len(objects) <= _MOST_LABELS and area(taken).sum() < room:
             text = _Text(label[:40] if np.isnan(score) else f"{label[:40]} {score:.2f}", size)
             place = _free_place(box, text.chip_wh, taken, size_wh)
         if place is None:
-            unnamed.add(label)
+            unnamed.add((label, colour))
         else:
             left, top, _, _ = place
-            text.chip(pen, left, top, class_colour(label, objects.classes))
+            text.chip(pen, left, top, colour)
             taken = np.vstack([taken, place])
-    for row, label in enumerate(sorted(unnamed)):
-        key = _Text(f"{label[:40]} × {objects.labels.count(label)}", size)
-        key.chip(pen, 0, row * key.chip_wh[1], class_colour(label, objects.classes))
+    counts = Counter(zip(objects.labels, colours))
+    for row, (label, colour) in enumerate(sorted(unnamed)):
+        key = _Text(f"{label[:40]} × {counts[label, colour]}", size)
+        key.chip(pen, 0, row * key.chip_wh[1], colour)
 
 # %% ../nbs/30_viz.ipynb #f8fba6ed
 _SMALLEST_CANVAS = 320
@@ -109,22 +132,30 @@ def _outline(pen: ImageDraw.ImageDraw, box: np.ndarray, colour: _Colour | str, w
     pen.rectangle([x1, y1, x2, y2], outline=colour, width=width)
 
 
-def draw(image: ImageLike, objects: Objects, longest: int | None = None) -> Image.Image:
-    """A copy of the image with the objects drawn, at a `longest` side if one is given. Ignored ones are grey."""
-    picture = load_image(image)
+def draw(
+    image: ImageLike,
+    objects: Objects,
+    longest: int | None = None,  # The picture's longer side in pixels
+    colours: Any = None,  # One colour, a dict from class to colour, or a list with one for each object
+    labels: bool = True,  # Whether to write names and scores
+) -> Image.Image:
+    """A copy of the image with the objects drawn. Ignored ones are grey."""
+    picture, colours = load_image(image), _box_colours(objects, colours)
     scale = (longest or max(_SMALLEST_CANVAS, *picture.size)) / max(picture.size)
     size_wh = (max(1, round(picture.width * scale)), max(1, round(picture.height * scale)))
     objects = objects.with_boxes(clip(squish(objects.boxes, picture.size, size_wh), np.array(size_wh) - 1))
-    objects = objects[np.argsort(-np.nan_to_num(objects.scores), kind="stable")]
+    best_first = np.argsort(-np.nan_to_num(objects.scores), kind="stable")
     picture = picture.resize(size_wh, Image.Resampling.BILINEAR)
     pen, line = ImageDraw.Draw(picture), 1 + round(max(size_wh) / (400 if len(objects) < 30 else 1000))
-    best_last = objects[::-1]
-    for box, label, ignored in zip(best_last.boxes, best_last.labels, best_last.ignored):
-        if ignored:
-            _outline(pen, box, "silver", width=1)
+    ignored = objects.ignored
+    for i in best_first[::-1]:
+        if ignored[i]:
+            _outline(pen, objects.boxes[i], "silver", width=1)
         else:
-            _outline(pen, box, class_colour(label, objects.classes), line)
-    _label(pen, objects[~objects.ignored], size_wh)
+            _outline(pen, objects.boxes[i], colours[i], line)
+    if labels:
+        named = best_first[~ignored[best_first]]
+        _label(pen, objects[named], [colours[i] for i in named], size_wh)
     return picture
 
 # %% ../nbs/30_viz.ipynb #fffdb4e2

@@ -150,7 +150,7 @@ def test_a_panorama_is_cut_and_a_snapshot_is_not(capsys):
 def test_an_old_model_scales_16_bits_in_full_even_once_saved_again(model):
     old = Detector.load(model)
     again = Detector.load(old.save("again"))
-    assert again.card == old.card and json.loads(Path("again/model.json").read_text())["format_version"] == 3
+    assert again.card == old.card and json.loads(Path("again/model.json").read_text())["format_version"] == 4
     detector, seen = spy(levels=again.card.preprocessing.levels)
     values = np.random.default_rng(0).integers(400, 4000, (32, 32), np.uint16)
     for name in ("a.png", "a.tif", "a.pgm"):

@@ -76,7 +76,7 @@ class Network(nn.Module):
         plan, size_wh = card.architecture, card.preprocessing.size_wh
         self.body: Any = _NoBackbone()
         if plan.backbone:
-            self.body = Backbone(plan.backbone, size_wh, plan.strides, pretrained, plan.depths)
+            self.body = Backbone(plan.backbone, size_wh, plan.strides, pretrained, plan.depths, plan.window)
         make_head: Callable[..., Head] = head or FAMILIES[plan.head]
         self.head = make_head(self.body, size_wh, len(card.classes), **plan.options)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

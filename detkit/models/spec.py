@@ -15,7 +15,7 @@ from ..boxes import Size
 from ..data.levels import FULL_RANGE, Levels
 
 # %% ../../nbs/models/00_spec.ipynb #52dc1954
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MAX_SIDE = 4096
 _Side = Annotated[int, msgspec.Meta(ge=8, le=MAX_SIDE)]
 _Byte = Annotated[int, msgspec.Meta(ge=0, le=255)]
@@ -30,6 +30,7 @@ class Architecture(msgspec.Struct, frozen=True):
     strides: tuple[int, ...]
     options: dict[str, Any]
     depths: tuple[float, ...] = (0.5, 1)
+    window: Annotated[int, msgspec.Meta(ge=4)] | None = None  # a transformer's longest attention window, in cells
 
 # %% ../../nbs/models/00_spec.ipynb #f73d16f3
 class Preprocessing(msgspec.Struct, frozen=True):
