@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['HUB_PREFIX', 'build_detector', 'HubOutput', 'HubHead', 'HubLoss', 'processor_settings', 'normalisation', 'input_plan',
-           'class_names', 'read_hub_model']
+           'class_names', 'without_path', 'read_hub_model']
 
 # %% ../../nbs/models/12_hub.ipynb #9aab1593
 import copy
@@ -237,6 +237,11 @@ def class_names(id2label: dict[int, str]) -> list[str]:
     counts = Counter(names)
     return [name if counts[name] == 1 else f"{name} {i}" for i, name in enumerate(names)]
 
+# %% ../../nbs/models/12_hub.ipynb #7bb356ec
+def without_path(config: dict[str, Any]) -> dict[str, Any]:
+    """`config`, with no word of where it came from."""
+    return {key: "" if key == "_name_or_path" else value for key, value in config.items()}
+
 # %% ../../nbs/models/12_hub.ipynb #d99b8839
 def read_hub_model(name: str) -> tuple[Card, dict[str, Tensor]]:
     """The card of a hub detector, and the weights of the `Network` that the card describes."""
@@ -248,7 +253,7 @@ def read_hub_model(name: str) -> tuple[Card, dict[str, Tensor]]:
         settings = processor_settings(name, model.config.model_type)
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         raise DetkitError(f"Cannot load {HUB_PREFIX}{name} as a detector: " + str(error).partition("\n")[0]) from error
-    config = json.loads(model.config.to_json_string(use_diff=False)) | {"_name_or_path": ""}
+    config = json.loads(model.config.to_json_string(use_diff=False), object_hook=without_path)
     try:
         options = {"config": config, **normalisation(settings)}
         # A round trip checks the sizes as loading a saved model would.
