@@ -30,9 +30,7 @@ from ..data.samples import Dataset, ImageRecord, Sample, Split
 from ..dataset import read_dataset
 from ..formats.blockers import refuse_blockers
 from ..formats.coco import write_coco
-from ..formats.convert import _safe_stem as safe_stem
-from ..formats.convert import check_writable
-from ..formats.sizes import fit_sizes
+from ..formats.convert import check_writable, safe_stem
 from ..formats.text import read_json
 
 # %% ../../nbs/labelling/10_store.ipynb #6dcb6b58
@@ -132,7 +130,7 @@ class _Folder:
     def _read(self, classes: list[str]) -> None:
         data, self._copies = Dataset([], {}, "coco"), _Copies()
         if any(self.folder.glob("annotations/instances_*.json")):
-            data = fit_sizes(read_dataset(self.folder, "coco", valid_fraction=0))
+            data = read_dataset(self.folder, "coco", valid_fraction=0)
             refuse_blockers(data.problems)
         classes = list(dict.fromkeys([*data.classes, *self.state.classes, *classes]))
         splits = {name: split.renumbered(classes) for name, split in data.splits.items()}
