@@ -5,11 +5,13 @@
 # %% auto #0
 __all__ = ['BOX', 'TRUE_CLASS', 'STATE', 'SCORE', 'FOUND_CLASS', 'PADDING', 'OBJECT', 'IGNORED', 'SCORE_FLOOR', 'MAX_CANDIDATES',
            'as_targets', 'target_objects', 'widen', 'no_autocast', 'box_area', 'box_iou', 'box_giou', 'to_centres',
-           'from_centres', 'lies_in', 'cell_corners', 'candidates', 'take', 'detections', 'suppress', 'best_detections']
+           'from_centres', 'lies_in', 'cell_corners', 'fixed_candidates', 'candidates', 'take', 'detections',
+           'suppress', 'best_detections']
 
 # %% ../nbs/20_box_ops.ipynb #d3ce26a5
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 
 import numpy as np
 import torch
@@ -98,6 +100,19 @@ def cell_corners(columns: int, rows: int) -> Tensor:
     return torch.cartesian_prod(torch.arange(rows), torch.arange(columns)).flip(1).float()
 
 # %% ../nbs/20_box_ops.ipynb #a2bf2b20
+_fixed_count: ContextVar[int | None] = ContextVar("fixed_count", default=None)
+
+
+@contextmanager
+def fixed_candidates(count: int | None) -> Iterator[None]:
+    """Within `with`, K is `count` (or N, if that is less), whatever the scores."""
+    token = _fixed_count.set(count)
+    try:
+        yield
+    finally:
+        _fixed_count.reset(token)
+
+# %% ../nbs/20_box_ops.ipynb #b73f4532
 SCORE_FLOOR = 0.03  # weaker candidates are not looked at
 MAX_CANDIDATES = 8000  # in an image or a tile
 
@@ -109,12 +124,17 @@ def candidates(scores: Tensor, floor: float = SCORE_FLOOR) -> tuple[Tensor, Tens
     which lets an export be checked on images that hold nothing the model knows.
     """
     most, class_count = min(scores.shape[1], MAX_CANDIDATES), scores.shape[2]
-    count = (scores > floor).sum((1, 2)).max().clamp(2, most).item()
-    torch._check(count >= 2)  # the exporter needs the bounds of a size that depends on the data
-    torch._check(count <= most)
+    count: float
+    if fixed := _fixed_count.get():
+        count = min(fixed, most)
+    else:
+        count = (scores > floor).sum((1, 2)).max().clamp(2, most).item()
+        torch._check(count >= 2)  # the exporter needs the bounds of a size that depends on the data
+        torch._check(count <= most)
     best, index = widen(scores).flatten(1).topk(count, 1)  # type: ignore[arg-type]
     rank = torch.ones_like(best).cumsum(1)
-    return torch.where((best > floor) | (rank <= 2), best, 0), index // class_count, index % class_count
+    places = index.div(class_count, rounding_mode="trunc")  # `//` exports as operators that OpenCV lacks
+    return torch.where((best > floor) | (rank <= 2), best, 0), places, index - places * class_count
 
 # %% ../nbs/20_box_ops.ipynb #fcd3e21f
 def take(values: Tensor, places: Tensor) -> Tensor:

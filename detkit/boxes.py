@@ -66,6 +66,10 @@ class Objects:
         """Which objects are crowds or marked difficult."""
         return self.flags != 0
 
+    def over(self, threshold: float) -> Self:
+        """Those that score `threshold` or more. Models give fp32, so they are compared as such."""
+        return self[self.scores.astype(np.float32) >= np.float32(threshold)]
+
     def counts(self) -> dict[str, int]:
         """How many there are of each class, zeros included."""
         return dict(zip(self.classes, np.bincount(self.ids, minlength=len(self.classes)).tolist()))

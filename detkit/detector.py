@@ -9,7 +9,7 @@ __all__ = ['is_video', 'expand_sources', 'Detector']
 import copy
 import os
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -169,10 +169,9 @@ def _prediction(job: _Job, results: list[np.ndarray], card: Card, threshold: flo
         found, size_wh = Objects.from_rows(rows, card.classes), (x2 - x1, y2 - y1)
         filled_wh = filled_size(size_wh, card.preprocessing.size_wh, card.preprocessing.pad)
         found = found.with_boxes(clip(squish(found.boxes, filled_wh, size_wh), size_wh))
-        keep = found.scores >= np.float32(threshold)
         if card.task == "detect":
-            keep &= area(found.boxes) > 0
-        each.append(found[keep])
+            found = found[area(found.boxes) > 0]
+        each.append(found.over(threshold))
     _, _, width, height = job.parts[0]
     return Prediction(**vars(merge_tiles(each, job.parts)), source=job.source, size_wh=(width, height), frame=job.frame)
 
@@ -219,11 +218,15 @@ def _stream(
         yield _prediction(job, [of_whole, *of_tiles], card, threshold)
 
 # %% ../nbs/32_detector.ipynb #5ed9b885
+def _is_lazy(sources: Any) -> bool:
+    return isinstance(sources, Iterable) and not isinstance(sources, Collection)
+
+
 def _runs(sources: Any) -> Iterator[Iterable[_Job | DetkitError]]:
     """The jobs, in runs that go through the model together."""
     if _is_in_memory(sources):
         yield [_Job(sources)]
-    elif isinstance(sources, Collection) or _is_single(sources) or not isinstance(sources, Iterable):
+    elif not _is_lazy(sources):
         yield _jobs(sources)
     else:
         for is_in_memory, group in groupby(sources, _is_in_memory):
@@ -233,10 +236,7 @@ def _runs(sources: Any) -> Iterator[Iterable[_Job | DetkitError]]:
                 yield _jobs(group)
 
 # %% ../nbs/32_detector.ipynb #f83f8541
-def _live_runs(source: Any) -> Iterator[list[_Job | DetkitError]]:
-    if _is_single(source) or isinstance(source, Collection) or not isinstance(source, int | Iterable):
-        raise DetkitError("A live source is a camera's number or a generator of images. Files and lists are read whole")
-    images = open_camera(source) if isinstance(source, int) else source
+def _live_runs(images: Iterable[Any]) -> Iterator[list[_Job | DetkitError]]:
     with closing(newest(timed_frames(map(_snapshot, images)))) as frames:
         for image, frame in frames:
             if not _is_in_memory(image):
@@ -334,10 +334,14 @@ class Detector:
         tile: bool | int | None = None,  # A tile's side in pixels, or on or off. Default: as the model was trained
         on_error: _OnError = None,  # Told of each unreadable file, instead of stopping
         live: bool = False,  # Drop a generator's late images, as is always done for a camera
-    ) -> Iterator[Prediction]:
+    ) -> Generator[Prediction, None, None]:
         """Predictions one after another, in order. Images are decoded in threads and memory stays flat."""
         threshold = _checked(self.threshold if threshold is None else threshold)
-        runs = _live_runs(sources) if live or isinstance(sources, int) else _runs(sources)
+        if isinstance(sources, int):
+            sources, live = open_camera(sources), True
+        if live and not _is_lazy(sources):
+            raise DetkitError("A live source is a camera or a generator of images. Files and lists are read whole")
+        runs = _live_runs(sources) if live else _runs(sources)
         return (
             found for jobs in runs for found in _stream(self, jobs, threshold=threshold, tile=tile, on_error=on_error)
         )

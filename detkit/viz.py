@@ -7,11 +7,13 @@ __all__ = ['class_colour', 'draw', 'image_grid', 'side_by_side', 'show']
 
 # %% ../nbs/30_viz.ipynb #4631a598
 import colorsys
+import operator
 import zlib
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from math import ceil
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -51,17 +53,22 @@ def class_colour(label: str, classes: Sequence[str] = ()) -> _Colour:
 # %% ../nbs/30_viz.ipynb #b6e317e3
 def _rgb(colour: Any) -> _Colour:
     try:
-        red, green, blue = ImageColor.getrgb(colour)[:3] if isinstance(colour, str) else map(int, colour)
+        red, green, blue = ImageColor.getrgb(colour)[:3] if isinstance(colour, str) else map(operator.index, colour)
     except (ValueError, TypeError) as error:
         raise DetkitError(f"{colour!r} is not a colour. Give a name, '#rrggbb' or (red, green, blue)") from error
     return red, green, blue
+
+
+def _is_one_colour(colours: Any) -> bool:
+    is_list = isinstance(colours, Collection) and not isinstance(colours, str)
+    return not is_list or any(isinstance(each, Real) for each in colours)
 
 
 def _box_colours(objects: Objects, colours: Any) -> list[_Colour]:
     if colours is None or isinstance(colours, Mapping):
         by_class = colours or {}
         colours = [by_class.get(label, class_colour(label, objects.classes)) for label in objects.labels]
-    elif isinstance(colours, str) or (len(colours) and isinstance(colours[0], int | np.integer)):
+    elif _is_one_colour(colours):
         colours = [colours] * len(objects)
     if len(colours) != len(objects):
         raise DetkitError(f"There are {len(colours)} colours for {len(objects)} objects")

@@ -7,7 +7,7 @@ from matplotlib import pyplot
 from PIL import Image
 
 from detkit._support import fonts
-from detkit.all import Objects, draw
+from detkit.all import DetkitError, Objects, draw
 from detkit.plots import bar_chart, image_bytes
 from detkit.viz import class_colour, image_grid, show
 
@@ -58,3 +58,17 @@ def test_show_takes_a_size_in_inches():
     show(picture(0), figsize=(3, 2))
     assert pyplot.gcf().get_size_inches().tolist() == [3, 2]
     pyplot.close()
+
+
+@pytest.mark.parametrize("colours", ["blue", (0, 0, 255), {"a": "#0000ff"}, ["blue"], np.array([[0, 0, 255]])])
+def test_colours_can_be_chosen_and_labels_hidden(colours):
+    black, one = Image.new("RGB", (320, 320)), Objects.of([[100, 100, 200, 200]], ["a"], [0.9])
+    bare, named = draw(black, one, colours=colours, labels=False), draw(black, one, colours=colours)
+    assert {colour for _, colour in bare.getcolors()} == {(0, 0, 0), (0, 0, 255)}
+    assert bare.getbbox() == (100, 100, 201, 201) and named.getbbox()[1] < 95
+
+
+@pytest.mark.parametrize("colours", ["bleu", (0, 0), ["red", "red"], 7, (0.1, 0.2, 0.3)])
+def test_what_is_no_colour_is_refused(colours):
+    with pytest.raises(DetkitError, match="colour"):
+        draw(Image.new("RGB", (9, 9)), Objects.of([[1, 1, 2, 2]], ["a"]), colours=colours)

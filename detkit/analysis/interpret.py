@@ -6,7 +6,8 @@
 __all__ = ['Scores', 'DetectionInterpretation']
 
 # %% ../../nbs/analysis/01_interpret.ipynb #4cf229d6
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -20,16 +21,19 @@ from detkit.analysis.mistakes import (
     Confusions,
     confusion_table,
     count_confusions,
+    count_errors,
     count_mistakes,
+    draw_mistakes,
     plot_confusions,
 )
 from .suspects import Suspect, draw_suspect, find_suspects
+from .thresholds import score_at
 from ..boxes import Objects
 from ..data.samples import Split
 from ..detector import Detector
-from ..metrics import coco_evaluation, coco_figures, precision_curves, rank, voc_map
-from ..plots import Figure, bar_chart, curves
-from ..viz import image_grid, show, side_by_side
+from ..metrics import Ranking, coco_evaluation, coco_figures, precision_curves, rank, voc_map
+from ..plots import Figure, bar_chart, curves, mark_points
+from ..viz import image_grid, show
 
 # %% ../../nbs/analysis/01_interpret.ipynb #3ecff77f
 # The kinds of error, by hotcoco's names for them.
@@ -51,29 +55,43 @@ class Scores:
         self._evaluation = coco_evaluation(truth, found)
 
     @cached_property
+    def _ranking(self) -> Ranking:
+        return rank(self.truth, self.found)
+
+    @cached_property
     def scores(self) -> dict[str, Any]:
         """The COCO figures, `per_class` AP and `voc_map`."""
-        return coco_figures(self._evaluation, self.classes) | {"voc_map": voc_map(rank(self.truth, self.found))}
+        return coco_figures(self._evaluation, self.classes) | {"voc_map": voc_map(self._ranking)}
 
     def plot_per_class(self) -> Figure:
         """Each class's AP."""
         return bar_chart(list(self.scores["per_class"]), {"AP": list(self.scores["per_class"].values())}, "AP")
 
-    def plot_precision_recall(self) -> Figure:
-        """Each class's precision against recall, at an IoU of 0.5."""
-        by_class = list(precision_curves(self._evaluation, self.classes).items())[:MOST_CLASSES]
-        recall = np.linspace(0, 1, 101).tolist()
-        return curves({name: (recall, at_50.tolist()) for name, (at_50, *_) in by_class}, "recall", unit_square=True)
+    def _plot_curves(self, thresholds: Sequence[float]) -> Figure:
+        by_class = dict(list(precision_curves(self._evaluation, self.classes).items())[:MOST_CLASSES])
+        recall, ranking = np.linspace(0, 1, 101).tolist(), self._ranking
+        panels = {name: (recall, at_50.tolist()) for name, (at_50, *_) in by_class.items()}
+        figure = curves(panels, "recall", unit_square=True)
+        for axis, id in zip(figure.axes, map(self.classes.index, by_class)):
+            points = {}
+            for threshold in thresholds:
+                hits = ranking.hits[(ranking.ids == id) & (ranking.scores >= threshold)]
+                points[f"{threshold:.2f}"] = (hits.sum() / ranking.wanted[id], hits.mean() if len(hits) else 1)
+            mark_points(axis, points)
+        figure.supylabel("precision", size=10)
+        return figure
 
-    def errors(self) -> dict[str, dict[str, float]]:
-        """For each kind of error, its `count`, weak detections included, and the `ap50` that it costs."""
-        tide = self._evaluation.tide_errors()
-        return {kind: {"count": tide["counts"][key], "ap50": tide["delta_ap"][key]} for key, kind in _ERRORS.items()}
+    @cached_property
+    def costs(self) -> dict[str, float]:
+        """The AP50 that each kind of error costs."""
+        lost = self._evaluation.tide_errors()["delta_ap"]
+        return {kind: lost[key] for kind, key in _ERRORS.items()}
 
     def plot_errors(self) -> Figure:
-        """The AP50 that each kind of error costs."""
-        costs = {kind: 100 * each["ap50"] for kind, each in self.errors().items()}
-        return bar_chart(list(costs), {"cost": list(costs.values())}, "points of AP50 lost")
+        """Those costs, as bars."""
+        return bar_chart(
+            list(self.costs), {"cost": [100 * each for each in self.costs.values()]}, "points of AP50 lost"
+        )
 
 # %% ../../nbs/analysis/01_interpret.ipynb #74aede02
 class DetectionInterpretation(Scores):
@@ -81,7 +99,7 @@ class DetectionInterpretation(Scores):
 
     def __init__(self, truth: Split, found: Sequence[Objects], threshold: float) -> None:
         super().__init__(truth, found)
-        self.threshold, self.confident = threshold, [each[each.scores >= threshold] for each in found]
+        self.threshold, self.confident = threshold, [each.over(threshold) for each in found]
 
     @classmethod
     def from_detector(cls, detector: Detector, split: Split, tile: bool | int | None = None) -> Self:
@@ -95,11 +113,28 @@ class DetectionInterpretation(Scores):
         return cls(truth, found, learn.current_card().threshold)
 
     @cached_property
-    def _confusions(self) -> Confusions:
-        total = Confusions()
+    def scores(self) -> dict[str, Any]:
+        """What `evaluate` gives: the COCO figures, and precision, recall and count error at the threshold."""
+        return super().scores | score_at(self.truth, self.found, self.threshold)
+
+    def plot_precision_recall(self) -> Figure:
+        """Each class's precision against recall, at an IoU of 0.5. Thresholds are marked, this one in red."""
+        return self._plot_curves([self.threshold, 0.9, 0.7, 0.5, 0.3, 0.1])
+
+    def _total(self, count: Callable[[Objects, Objects], Counter[Any]]) -> Counter[Any]:
+        total = Counter[Any]()
         for sample, found in zip(self.truth, self.confident):
-            total.update(count_confusions(sample.objects, found))
+            total.update(count(sample.objects, found))
         return total
+
+    def errors(self) -> dict[str, dict[str, float]]:
+        """For each kind of error, its `count` at the threshold, and the `ap50` that it costs over all thresholds."""
+        counts = self._total(count_errors)
+        return {kind: {"count": counts[kind], "ap50": cost} for kind, cost in self.costs.items()}
+
+    @cached_property
+    def _confusions(self) -> Confusions:
+        return self._total(count_confusions)
 
     def confusion_matrix(self) -> np.ndarray:
         """Counts by true class (rows) and predicted class (columns). The last row and column are background."""
@@ -121,8 +156,8 @@ class DetectionInterpretation(Scores):
         return [(int(i), mistakes[i]) for i in np.argsort(mistakes, kind="stable")[::-1][:k] if mistakes[i]]
 
     def draw_image(self, index: int, longest: int = 320) -> Image.Image:
-        """One image's truth beside its prediction."""
-        return side_by_side(self.truth[index].load(), self.truth[index].objects, self.confident[index], longest)
+        """One image's truth beside its prediction. Hits are green, misses yellow and false alarms red."""
+        return draw_mistakes(self.truth[index].load(), self.truth[index].objects, self.confident[index], longest)
 
     def show_worst(self, k: int = 4) -> None:
         """Show the worst images."""

@@ -8,15 +8,17 @@ __all__ = ['write_report']
 # %% ../../nbs/analysis/02_report.ipynb #a01e2737
 import html
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from PIL import Image
 
 from .._support.files import PathLike, unused, write_file
 from .._support.messages import counted, printable
+from .comparing import most_different
 from .interpret import DetectionInterpretation
 from .suspects import Suspect, draw_suspect
+from .tables import class_table, figure_table
 from ..plots import inline_image
 
 # %% ../../nbs/analysis/02_report.ipynb #22eb28e4
@@ -27,6 +29,7 @@ _HEAD = """<!doctype html>
 <style>
 body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff }
 body { max-width: 1100px; margin: 2em auto; padding: 0 1em }
+h1 ~ h1 { margin-top: 2em; overflow-wrap: anywhere }
 h2 { margin-top: 2em; border-bottom: 1px solid #ddd }
 table { border-collapse: collapse }
 th, td { padding: 2px 12px; text-align: right; border-bottom: 1px solid #eee }
@@ -35,6 +38,8 @@ img { max-width: 100% }
 figure { margin: 0; display: table }
 figcaption { display: table-caption; caption-side: bottom; font-size: 13px; overflow-wrap: anywhere }
 .row { display: flex; flex-wrap: wrap; gap: 16px; align-items: flex-start }
+.pairs { width: 100%; padding-bottom: 16px; border-bottom: 1px solid #eee }
+.pairs figure { max-width: 540px }
 </style>
 """
 
@@ -59,43 +64,46 @@ def _section(title: str, about: str, *parts: str) -> str:
     return f'<h2>{title}</h2><p>{_text(about)}</p><div class="row">{"".join(parts)}</div>\n'
 
 # %% ../../nbs/analysis/02_report.ipynb #acd05479
-def _percent(value: float) -> str:
-    return "-" if value < 0 else f"{100 * value:.1f}"
+_Models = Mapping[str, DetectionInterpretation]
 
 
-def _scores(seen: DetectionInterpretation) -> str:
-    scores = seen.scores
-    figures = [(name, _percent(value)) for name, value in scores.items() if isinstance(value, float)]
-    classes = [
-        (name, _percent(ap), _percent(scores["per_class_ap50"][name])) for name, ap in scores["per_class"].items()
-    ]
+def _scores(models: _Models) -> str:
+    by_model = {name: seen.scores for name, seen in models.items()}
     return _section(
         "Scores",
-        "In percent. AP averages over IoU limits from 0.5 to 0.95; AP50 asks only for 0.5.",
-        _table(["figure", "value"], figures),
-        _table(["class", "AP", "AP50"], classes),
+        "In percent. AP averages over IoU limits from 0.5 to 0.95; AP50 asks only for 0.5. Precision, recall and the "
+        "number found are at the threshold. The count error is how far an image's count is off, on average.",
+        *(_table(header, rows) for header, *rows in (figure_table(by_model), class_table(by_model))),
     )
 
 
 def _errors(seen: DetectionInterpretation) -> str:
-    rows = [(kind, each["count"], f"{100 * each['ap50']:.1f}") for kind, each in seen.errors().items()]
+    rows = [(kind, f"{each['count']:,}", f"{100 * each['ap50']:.1f}") for kind, each in seen.errors().items()]
     return _section(
         "Errors by kind",
-        "The AP50 that mending each kind alone would gain. Counts include weak detections.",
+        "How many there are at the threshold, and the AP50 that mending each kind alone would gain at all thresholds.",
         inline_image(seen.plot_errors(), "The AP50 lost to each kind of error"),
         _table(["kind", "count", "AP50 lost"], rows),
     )
 
 # %% ../../nbs/analysis/02_report.ipynb #ba84eab4
+_COLOURS = "Hits are green, misses yellow and false alarms red."
+
+
 def _curves(seen: DetectionInterpretation) -> str:
     plot = inline_image(seen.plot_precision_recall(), "Precision against recall")
-    return _section("Precision and recall", "For each class, at an IoU of 0.5.", plot)
+    about = "For each class, at an IoU of 0.5. Dots mark thresholds, and the red one is in use."
+    return _section("Precision and recall", about, plot)
 
 
 def _confusions(seen: DetectionInterpretation) -> str:
-    plot = inline_image(seen.plot_confusion_matrix(), "Counts by true and predicted class")
+    counts = {kind: each["count"] for kind, each in seen.errors().items()}
+    confused, missed = counts.pop("class"), counts.pop("missed")
     return _section(
-        "Confusion matrix", "The background column holds misses, and the background row false alarms.", plot
+        "Confusion matrix",
+        f"The same errors by class: {confused:,} of one class for another, {missed:,} missed in the background "
+        f"column, and {sum(counts.values()):,} of the other four kinds in the background row.",
+        inline_image(seen.plot_confusion_matrix(), "Counts by true and predicted class"),
     )
 
 
@@ -104,7 +112,15 @@ def _worst_images(seen: DetectionInterpretation) -> str:
         _figure(seen.draw_image(i, 480), f"{seen.truth[i].path.name}: {counted(count, 'mistake')}")
         for i, count in seen.worst_images()
     ]
-    return _section("Worst images", "Those with the most misses and false alarms.", *figures)
+    return _section("Worst images", f"Those with the most misses and false alarms. {_COLOURS}", *figures)
+
+# %% ../../nbs/analysis/02_report.ipynb #1c90f0b5
+def _differences(models: _Models) -> str:
+    rows = []
+    for i, _ in most_different(list(models.values())):
+        figures = [_figure(seen.draw_image(i), f"{name} on {seen.truth[i].path.name}") for name, seen in models.items()]
+        rows.append(f'<div class="row pairs">{"".join(figures)}</div>')
+    return _section("Where the models differ most", _COLOURS if rows else "They agree on every image.", *rows)
 
 # %% ../../nbs/analysis/02_report.ipynb #082bc050
 _PICTURED, _LISTED = 20, 500
@@ -129,10 +145,16 @@ def _suspects(seen: DetectionInterpretation) -> str:
     return f"{pictures}<details><summary>List of the {len(listed)} likeliest</summary>{table}</details>"
 
 # %% ../../nbs/analysis/02_report.ipynb #a3b91a94
-def write_report(seen: DetectionInterpretation, path: PathLike) -> Path:
-    """Write the page to a new file."""
-    path = unused(path)
-    title = f"<h1>detkit report</h1><p>{seen.truth}. Mistakes are counted at a threshold of {seen.threshold:.2f}.</p>"
-    sections = [section(seen) for section in (_scores, _errors, _curves, _confusions, _worst_images, _suspects)]
-    write_file(path, "".join([_HEAD, title, *sections, "</html>\n"]))
+def write_report(seen: DetectionInterpretation | _Models, path: PathLike) -> Path:
+    """Write the page to a new file. `seen` is one model's interpretation, or a dict from names to several."""
+    path, models = unused(path), seen if isinstance(seen, Mapping) else {"value": seen}
+    parts = [_HEAD, f"<h1>detkit report</h1><p>{next(iter(models.values())).truth}.</p>", _scores(models)]
+    if len(models) > 1:
+        parts.append(_differences(models))
+    for name, each in models.items():
+        if len(models) > 1:
+            parts.append(f"<h1>{_text(name)}</h1>")
+        parts.append(f"<p>Mistakes are counted at a threshold of {each.threshold:.3g}.</p>")
+        parts += [section(each) for section in (_errors, _curves, _confusions, _worst_images, _suspects)]
+    write_file(path, "".join([*parts, "</html>\n"]))
     return path

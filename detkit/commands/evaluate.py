@@ -7,24 +7,48 @@ __all__ = ['add_commands']
 
 # %% ../../nbs/commands/03_evaluate.ipynb #1929d993
 import argparse
+import json
+from contextlib import suppress
 from typing import Any
 
 from .options import add_command, add_data, add_tiles, load_model, print_scores, read_data
 
 # %% ../../nbs/commands/03_evaluate.ipynb #763bcee9
+def _share(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) <= 1:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"must be more than 0 and at most 1, such as 0.95, not {text}")
+
+# %% ../../nbs/commands/03_evaluate.ipynb #b19b9e01
 def _eval(args: argparse.Namespace) -> None:
     from detkit._support.files import unused
-    from detkit.analysis.evaluation import choose_split, predict_split, score_task
+    from detkit._support.messages import DetkitError
+    from detkit.analysis.evaluation import choose_split, format_models, predict_split, score_task, working_threshold
     from detkit.analysis.interpret import DetectionInterpretation
     from detkit.analysis.report import write_report
 
     report = unused(args.report) if args.report else None
     split = choose_split(read_data(args), args.split)
-    detector = load_model(args.model)
-    truth, found = predict_split(detector, split, args.tile)
+    detectors = {name: load_model(name) for name in args.models}
+    if len({detector.card.task for detector in detectors.values()}) > 1:
+        raise DetkitError("A model that finds the largest object cannot be compared with one that finds every object")
+    scores, seen = {}, {}
+    for name, detector in detectors.items():
+        try:
+            truth, found = predict_split(detector, split, args.tile)
+            threshold = args.threshold or working_threshold(detector, truth, found, args.precision, args.recall)
+        except DetkitError as error:
+            raise DetkitError(f"{name}: {error}") from error
+        scores[name] = score_task(detector.card.task, truth, found, threshold)
+        if report:
+            seen[name] = DetectionInterpretation(truth, found, threshold)
     if report:
-        write_report(DetectionInterpretation(truth, found, detector.threshold), report)
-    print_scores(score_task(detector.card.task, truth, found), args.json)
+        write_report(seen, report)
+    if args.json:
+        print(json.dumps(scores if len(args.models) > 1 else scores[args.models[0]]))
+    else:
+        print(format_models(scores))
 
 # %% ../../nbs/commands/03_evaluate.ipynb #f43f1b0e
 def _score(args: argparse.Namespace) -> None:
@@ -36,7 +60,13 @@ def _score(args: argparse.Namespace) -> None:
 # %% ../../nbs/commands/03_evaluate.ipynb #a6fd0b96
 def add_commands(commands: Any) -> None:
     """Add these commands to the parser."""
-    add_data(evaluate := add_command(commands, _eval, "score a model on a dataset", model=True, as_json=True))
+    evaluate = add_command(commands, _eval, "score a model on a dataset, or compare several", as_json=True)
+    evaluate.add_argument("models", nargs="+", metavar="MODEL", help="a model's folder, an .onnx file or hf:NAME")
+    add_data(evaluate)
+    add = evaluate.add_mutually_exclusive_group().add_argument
+    add("--threshold", type=_share, metavar="T", help="where to count mistakes (default: the model's own)")
+    add("--precision", type=_share, metavar="P", help="find the threshold at which this share of answers is right")
+    add("--recall", type=_share, metavar="R", help="find the threshold at which this share of objects is found")
     evaluate.add_argument("--split", help="train, valid (default), test or all")
     evaluate.add_argument("--report", metavar="FILE.html", help="also write a page of the model's mistakes")
     add_tiles(evaluate, "as trained")

@@ -11,7 +11,7 @@ import json
 import os
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from typing import Any
 
 from .options import FORMATS, add_command, add_tiles, load_model
@@ -59,8 +59,9 @@ def _predict(args: argparse.Namespace) -> int:
         failures.append(str(error))
         note(f"detkit: {error}")
 
+    stream = detector.stream(files if camera is None else camera, args.threshold, args.tile, report)
+
     def printed(stop_requests: list[int]) -> Iterator[Prediction]:
-        stream = detector.stream(files if camera is None else camera, args.threshold, args.tile, report)
         total = len(files) if camera is None and not any(map(is_video, files)) else None
         for found in progress(stream, "Predicting" if camera is None else "Predicting until Ctrl-C", total):
             if args.json or not args.out:
@@ -69,7 +70,7 @@ def _predict(args: argparse.Namespace) -> int:
             if stop_requests:
                 break
 
-    with nullcontext(list[int]()) if camera is None else _stop_requests() as stop_requests:
+    with closing(stream), nullcontext(list[int]()) if camera is None else _stop_requests() as stop_requests:
         results = printed(stop_requests)
         if args.out:
             note(f"Wrote {write_predictions(results, detector.classes, args.out, args.to or ('images', 'jsonl'))}")

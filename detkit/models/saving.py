@@ -23,6 +23,7 @@ from ..formats.text import read_text
 from ..heads import Head
 from .hub import HUB_PREFIX, read_hub_model
 from .network import CUSTOM_PREFIX, Network, checksum
+from .pushed import pushed_folder
 from .spec import Card, parse_card
 
 # %% ../../nbs/models/21_saving.ipynb #35c3dd03
@@ -89,10 +90,13 @@ def _read_folder(folder: Path) -> tuple[Card, dict[str, Tensor]]:
 # %% ../../nbs/models/21_saving.ipynb #934d5e7e
 def load_network(source: str | Path, head: Any = None) -> Network:
     """The network in a model folder, or on the hub as `hf:NAME`. It is on the CPU."""
-    if str(source).startswith(HUB_PREFIX):
-        card, state = read_hub_model(str(source).removeprefix(HUB_PREFIX))
-    else:
+    repository = str(source).removeprefix(HUB_PREFIX)
+    if not str(source).startswith(HUB_PREFIX):
         card, state = _read_folder(Path(source).expanduser())
+    elif folder := pushed_folder(repository, CARD_FILE, WEIGHTS_FILE):
+        card, state = _read_folder(folder)
+    else:
+        card, state = read_hub_model(repository)
     name, head = card.architecture.head, getattr(head, "func", head)  # the card has a partial's options
     if name.startswith(CUSTOM_PREFIX) and head is None:
         name = name.removeprefix(CUSTOM_PREFIX)

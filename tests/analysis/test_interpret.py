@@ -5,6 +5,7 @@ import subprocess
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import make
 
@@ -40,7 +41,8 @@ def seen():
 def test_each_kind_of_mistake_is_counted(seen):
     errors = seen.errors()
     assert {kind: each["count"] for kind, each in errors.items()} == dict.fromkeys(errors, 1) | {
-        "class and location": 0
+        "class and location": 0,
+        "missed": 2,
     }
     assert all(errors[kind]["ap50"] > 0 for kind in ("class", "location", "background", "missed"))
     assert seen.confusion_matrix().tolist() == [[1, 1, 2], [0, 0, 0], [3, 0, 0]]
@@ -50,6 +52,18 @@ def test_each_kind_of_mistake_is_counted(seen):
         ("wrong class", 30),
         ("misplaced", 70),
     ]
+
+
+def test_hits_misses_and_false_alarms_have_their_colours(seen):
+    picture = np.asarray(seen.draw_image(0, 400))
+    hit, miss, false_alarm = (61, 220, 85), (255, 225, 25), (255, 59, 59)
+    shown = [[(side == colour).all(2).any() for colour in (hit, miss, false_alarm)] for side in np.hsplit(picture, 2)]
+    assert shown == [[True, True, False], [True, False, True]]
+
+
+def test_the_threshold_is_marked_at_its_precision_and_recall(seen):
+    axis = seen.plot_precision_recall().axes[0]
+    assert (axis.texts[0].get_text(), axis.texts[0].xy) == ("0.50", (1 / 4, 1 / 4))
 
 
 def test_cost_follows_the_classes_that_occur(seen):
