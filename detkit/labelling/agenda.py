@@ -10,7 +10,6 @@ import os
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -38,9 +37,13 @@ class Agenda:
     splits: dict[str, str] = field(default_factory=dict)  # where a photo belongs, unless in train
 
 # %% ../../nbs/labelling/15_agenda.ipynb #1d655ccb
+def _lies_in(photo: str, folder: PathLike) -> bool:
+    return photo.startswith(os.path.join(os.path.abspath(os.path.expanduser(folder)), ""))
+
+
 def photo_agenda(photos: Any, out: PathLike) -> Agenda:
     """The agenda for a folder of photos, or a list of photos and folders."""
-    paths, own = [], Path(out).expanduser().absolute()
+    paths = []
     for source in expand_sources(os.path.expanduser(photos) if isinstance(photos, str | os.PathLike) else photos):
         if isinstance(source, DetkitError):
             raise source
@@ -50,13 +53,13 @@ def photo_agenda(photos: Any, out: PathLike) -> Agenda:
             raise DetkitError(f"{source}: no such file or folder")
         paths.append(os.path.abspath(source))
     paths = [path for path in dict.fromkeys(paths) if path.lower().endswith(IMAGE_SUFFIXES)]
-    if not (paths := [path for path in paths if not Path(path).is_relative_to(own)]):
+    if not (paths := [path for path in paths if not _lies_in(path, out)]):
         raise DetkitError(f"There are no photos to label. Give a folder of images, and another folder than {out}")
     random.Random(0).shuffle(paths)
     return Agenda(paths)
 
 # %% ../../nbs/labelling/15_agenda.ipynb #8b557fd2
-def dataset_agenda(data: Dataset, suspects: Sequence[Suspect] | None) -> Agenda:
+def dataset_agenda(data: Dataset, out: PathLike, suspects: Sequence[Suspect] | None) -> Agenda:
     """The agenda for correcting `data`: the photos of the `suspects`, or without them all of its photos."""
     problems = [problem for problem in data.problems if problem.kind != "unchecked_labels"]
     by_model = len(problems) < len(data.problems) or np.isfinite(data["all"].objects.scores).any()
@@ -67,6 +70,8 @@ def dataset_agenda(data: Dataset, suspects: Sequence[Suspect] | None) -> Agenda:
         agenda.splits |= {record.path: name for record in split.records if record.found}
         if by_model:
             agenda.proposals |= {sample.record.path: sample.objects for sample in split}
+    if any(_lies_in(photo, out) for photo in agenda.splits):
+        raise DetkitError(f"The dataset's images are in {out}, and its corrected copy needs another folder")
     for suspect in suspects or []:
         if (photo := suspect.sample.record.path) not in agenda.splits:
             raise DetkitError(f"The suspects are of another dataset: this one has no {photo}")

@@ -24,7 +24,7 @@ from ..data.images import ImageError
 from ..data.samples import Dataset
 from ..dataset import read_dataset
 from .agenda import Agenda, Trail, dataset_agenda, photo_agenda
-from .assistant import AHEAD, Advice, Assistant, Job
+from .assistant import AHEAD, FEWEST, Advice, Assistant, Job
 from .background import Background
 from .page import Preview, from_page, hint, new_page, palette, preview, to_page
 from .store import LabelStore, checked_classes
@@ -38,6 +38,9 @@ def _in_classes(objects: Objects, classes: list[str]) -> Objects:
 
 # %% ../../nbs/labelling/16_labeller.ipynb #f09950da
 def _resumed(agenda: Agenda, store: LabelStore) -> Trail:
+    if agenda.start and not all(map(store.saved, agenda.photos)):
+        store.close()
+        raise DetkitError(f"{store.folder} is not a copy of this dataset. Give a new folder for its corrected copy")
     numbers = {photo: store.number(photo) for photo in agenda.photos}
     done = sorted((photo for photo in numbers if numbers[photo]), key=numbers.__getitem__)
     waiting = sorted((photo for photo in numbers if not numbers[photo]), key=store.is_skipped)
@@ -86,6 +89,7 @@ class _Showing:
 
     def _view(self, photo: str, picture: Preview) -> dict[str, Any]:
         boxes, checked = self.boxes, self._store.number(photo) > 0
+        boxes = boxes[area(clip(boxes.boxes, picture.size_wh)) > 0]  # any others could be neither seen nor deleted
         hints = [] if checked else [hint(suspect, boxes) for suspect in self._agenda.suspects.get(photo, [])]
         place = f"{self._trail.place + 1:,} of {len(self._trail.shown) + len(self._trail.waiting):,}"
         title = f"{place}: {printable(os.path.basename(photo))}" + (" (accepted)" if checked else "")
@@ -104,6 +108,7 @@ class _Assisted(_Showing):
         super().__init__(widget, agenda, store)
         self._lock, self._closed = threading.RLock(), False
         self._background = Background(Assistant(), self._take_advice) if assist else None
+        self._news = f"Proposals begin a moment after {FEWEST} photos have boxes." if assist else ""
 
     def _moved(self) -> None:
         self._show()
@@ -201,7 +206,7 @@ class Labeller(_Steered):
         widget = new_page()
         if suspects is not None and not isinstance(photos, Dataset):
             photos = read_dataset(photos)
-        agenda = dataset_agenda(photos, suspects) if isinstance(photos, Dataset) else photo_agenda(photos, out)
+        agenda = dataset_agenda(photos, out, suspects) if isinstance(photos, Dataset) else photo_agenda(photos, out)
         classes, self._key = [*agenda.classes, *checked_classes(classes)], os.path.realpath(os.path.expanduser(out))
         if self._key in _OPEN:
             _OPEN[self._key].close()

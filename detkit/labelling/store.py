@@ -23,9 +23,9 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from .._support.files import PathLike, file_digest, staged, unused, write_file
-from .._support.messages import DetkitError, progress
+from .._support.messages import DetkitError, note, progress
 from ..boxes import Objects
-from ..data.images import image_size
+from ..data.images import ImageError, image_size
 from ..data.samples import Dataset, ImageRecord, Sample, Split
 from ..dataset import read_dataset
 from ..formats.blockers import refuse_blockers
@@ -99,7 +99,15 @@ class _Copies:
         alike = self._by_size.get(os.path.getsize(photo), []) if os.path.isfile(photo) else []
         return [(split, index) for split, index, copy in alike if self._digest(copy) == self._digest(photo)]
 
-# %% ../../nbs/labelling/10_store.ipynb #690fdc6c
+# %% ../../nbs/labelling/10_store.ipynb #56f78045
+def _has_size(record: ImageRecord) -> bool:
+    try:
+        return bool(record.size_wh)
+    except ImageError as error:
+        note(f"{error}; left out, since its size is unknown.")
+        return False
+
+# %% ../../nbs/labelling/10_store.ipynb #3b24d04e
 class _Folder:
     """The part of `LabelStore` that opens the folder and writes its files."""
 
@@ -120,6 +128,7 @@ class _Folder:
 
     def _copy(self, data: Dataset) -> None:
         for name, split in data.splits.items():
+            split = split.take(np.array([_has_size(record) for record in split.records], bool))
             records, taken = list(split.records), set[str]()
             for index, record in enumerate(progress(split.records, "Copying images")):
                 copy = copy_photo(record.path, self.folder / "images" / name, taken) if record.found else record.path

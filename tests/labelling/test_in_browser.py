@@ -27,6 +27,11 @@ from detkit.dataset import read_dataset
 data = read_dataset('labels', valid_fraction=0)
 seen = Objects.of([[620, 820, 1780, 1980]], [{CLASSES[0]!r}], [0.9])
 Labeller(data, 'fixed', suspects=[Suspect('wrong class', data.train[0], seen)])""",
+    """import threading
+from detkit.labelling.assistant import Advice
+late = Labeller('photos', 'late', data.classes, assist=False)
+display(late)
+threading.Timer(1, late._take_advice, [Advice([], [], {str(late.photo): seen}, 3)]).start()""",
 ]
 
 
@@ -158,5 +163,12 @@ def test_labelling_and_correcting_phone_photos(notebook):
     fixed = read_dataset("fixed", valid_fraction=0).train
     assert fixed.objects.labels == CLASSES[:1] and fixed.objects.boxes.tolist() == [[620, 820, 1780, 1980]]
     assert len(fixed) == 2 and read_dataset("labels")["all"].objects.labels == CLASSES[1:]
-    assert notebook.evaluate("window.ran") is None and notebook.locator(".jp-Cell").count() == 2  # B adds no cell
+
+    user = User(notebook, 2)  # proposals arrive from another thread, and are skipped
+    user.cell.locator(".box.proposed").wait_for()
+    user.click(1000, 1200)
+    user.press("s")
+    user.sees("2 of 3")
+    assert not Path("late/annotations").exists()
+    assert notebook.evaluate("window.ran") is None and notebook.locator(".jp-Cell").count() == 3  # B adds no cell
     assert {path.read_bytes() for path in Path("photos").iterdir()} == originals

@@ -200,6 +200,11 @@ def test_a_corrected_copy_differs_only_where_the_user_says(scenes):
     assert (len(copy.train), len(copy.valid), copy.train.objects.flags[0]) == (8, 5, CROWD)
     with pytest.raises(DetkitError, match="another dataset"):
         Labeller(scenes, "elsewhere", suspects=suspects)
+    with pytest.raises(DetkitError, match="needs another folder"):
+        Labeller(copy, "out")
+    Labeller([a.path], "begun", CLASSES, assist=False).accept(APPLE)
+    with pytest.raises(DetkitError, match="not a copy of this dataset"):
+        Labeller(data, "begun")
 
 
 def test_a_model_labelled_dataset_is_copied_only_as_it_is_accepted(scenes):
