@@ -34,6 +34,7 @@ from .formats.names import split_named, stem
 from .formats.records import as_records, read_records
 from .formats.sizes import fit_sizes
 from .formats.text import guessed_encodings
+from .formats.unchecked import unchecked_problems
 from .formats.voc import VOC_ORIGINS
 
 # %% ../nbs/10_dataset.ipynb #0792a69d
@@ -63,6 +64,7 @@ def _read_path(source: PathLike, format: str | None, images: PathLike | None, no
     folder = Folder(str(root), images, sealed)
     name, files = choose_format(folder.files if path.is_dir() else [str(path)], str(path), format)
     into = Collector(folder, FORMATS[name].per_image)
+    into.problems += unchecked_problems(files)
     with guessed_encodings() as guesses:
         FORMATS[name].read(files, into)
     return assemble(into, name, whole_folder=path.is_dir(), no_label_file=no_label_file, guesses=guesses)

@@ -14,7 +14,7 @@ from pycocotools.coco import COCO
 from detkit._support.messages import DetkitError
 from detkit.data.checks import check_dataset
 from detkit.dataset import largest_objects, read_dataset, scaled_boxes, training_splits
-from detkit.formats.convert import write_dataset
+from detkit.formats.convert import WRITERS, write_dataset
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -77,7 +77,7 @@ BOXES = st.lists(
 )
 
 
-@given(NAMES, BOXES, st.permutations(["coco", "yolo", "voc"]))
+@given(NAMES, BOXES, st.permutations(list(WRITERS)))
 def test_round_trips_keep_every_box(names, boxes, formats):
     objects = [[names[i % len(names)], x, y, x + w, y + h] for i, x, y, w, h in boxes]
     files = {

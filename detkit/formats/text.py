@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['MAX_NESTING', 'LabelFileError', 'record_faults', 'guessed_encodings', 'read_text', 'read_lines', 'parse_json',
-           'read_json', 'read_xml', 'read_yaml']
+           'read_json', 'read_xml', 'read_yaml', 'write_xml']
 
 # %% ../../nbs/formats/01_text.ipynb #41da4123
 import json
@@ -12,6 +12,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
@@ -148,3 +149,9 @@ def read_yaml(path: str) -> Any:
         if mark is None:
             raise LabelFileError(path, "broken YAML: it holds a control character. Save it as UTF-8") from error
         raise _broken(path, "YAML", mark.line + 1, mark.column + 1) from error
+
+# %% ../../nbs/formats/01_text.ipynb #7b32123c
+def write_xml(root: ElementTree.Element, path: Path) -> None:
+    """Write an XML file in UTF-8."""
+    ElementTree.indent(root)
+    ElementTree.ElementTree(root).write(path, encoding="utf-8")

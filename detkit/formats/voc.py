@@ -10,7 +10,6 @@ import math
 import os
 import re
 from pathlib import Path
-from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from .._support.messages import progress
@@ -19,7 +18,7 @@ from ..data.images import IMAGE_SUFFIXES
 from ..data.samples import Dataset, Sample
 from .collector import Collector
 from .names import split_named, stem
-from .text import read_lines, read_xml
+from .text import read_lines, read_xml, write_xml
 from .values import around_points, is_set, number, to_corners
 
 # %% ../../nbs/formats/11_voc.ipynb #c2764167
@@ -122,7 +121,6 @@ def _as_xml(sample: Sample) -> Element:
         edges = {tag: f"{round(value, 3):.10g}" for tag, value in zip(_EDGES, box)}
         fields = {"name": label, "pose": "Unspecified", "truncated": 0, "difficult": int(ignored), "bndbox": edges}
         _fill(xml, {"object": fields})
-    ElementTree.indent(xml)
     return xml
 
 
@@ -135,5 +133,4 @@ def write_voc(data: Dataset, out: Path) -> None:
         stems = "".join(f"{stem(record.path)}\n" for record in split.records)
         (out / "ImageSets/Main" / f"{name.replace('valid', 'val')}.txt").write_text(stems, encoding="utf-8")
         for sample in split:
-            target = out / "Annotations" / f"{stem(sample.record.path)}.xml"
-            ElementTree.ElementTree(_as_xml(sample)).write(target, encoding="utf-8")
+            write_xml(_as_xml(sample), out / "Annotations" / f"{stem(sample.record.path)}.xml")

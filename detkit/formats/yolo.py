@@ -17,7 +17,7 @@ import numpy as np
 import yaml
 
 from .._support.messages import counted, note, progress
-from ..boxes import CROWD, DIFFICULT, Size, clip, enclosing, to_xywh
+from ..boxes import Size, clip, enclosing, to_xywh
 from ..data.samples import Dataset
 from .collector import Collector
 from .names import path_parts, stem
@@ -184,7 +184,7 @@ def write_yolo(data: Dataset, out: Path) -> None:
     clipped = 0
     for name, split in data.splits.items():
         (out / "labels" / name).mkdir(parents=True)
-        for sample in split.keep_objects(split.objects.flags != CROWD):
+        for sample in split:
             boxes, size = sample.objects.boxes, sample.size_wh
             rows = _as_fractions(boxes, size)
             if (rejected := ((rows < 0) | (rows > 1.01)).any(1)).any():
@@ -198,10 +198,5 @@ def write_yolo(data: Dataset, out: Path) -> None:
     legible = all(map(str.isprintable, data.classes))  # or else escaped, since YAML would fold a line break
     text = yaml.safe_dump({**config, "names": dict(enumerate(data.classes))}, sort_keys=False, allow_unicode=legible)
     (out / "data.yaml").write_text(text, encoding="utf-8")
-    flags = data["all"].objects.flags
-    if crowds := int((flags == CROWD).sum()):
-        note(f"YOLO cannot mark crowds: {counted(crowds, 'crowd region')} left out.")
-    if difficult := int((flags == DIFFICULT).sum()):
-        note(f"YOLO cannot mark difficult objects: {counted(difficult, 'box')} written as ordinary ones.")
     if clipped:
         note(f"YOLO cannot hold a box far outside its image: {counted(clipped, 'box')} clipped.")
