@@ -97,9 +97,9 @@ def _in_upright_pixels(data: Dataset, voc_origin: str, raw_pixels: bool) -> Data
     if data.format == "voc" and any(shift := VOC_ORIGINS[voc_origin]):
         shifted = {name: _with_boxes(split, split.objects.boxes - shift) for name, split in data.splits.items()}
         data = replace(data, splits=shifted)
-    data = fit_sizes(data, raw_pixels)
     if not raw_pixels:
-        return data
+        return fit_sizes(data, sample=300)
+    data = fit_sizes(data, raw_pixels=True)
     return replace(data, splits={name: _turned_upright(split) for name, split in data.splits.items()})
 
 # %% ../nbs/10_dataset.ipynb #2112622e
@@ -230,6 +230,7 @@ def _with_train(data: Dataset) -> Dataset:
 # %% ../nbs/10_dataset.ipynb #5353651b
 def training_splits(data: Dataset) -> tuple[Split, Split]:
     """The images to train on and to validate on. `data.problems` say whether training must stop."""
+    data = fit_sizes(data)
     refuse_blockers(data.problems)
     note_problems(data)
     data = with_valid(_with_train(data))

@@ -32,8 +32,10 @@ def _convert(args: argparse.Namespace) -> None:
 # %% ../../nbs/commands/01_data.ipynb #0c1161c6
 def add_commands(commands: Any) -> None:
     """Add these commands to the parser."""
-    add_data(add_command(commands, _check, "count a dataset and list what is wrong with it", as_json=True))
+    add_data(
+        add_command(commands, _check, "count a dataset and list what is wrong with it", as_json=True), several=True
+    )
 
-    add_data(convert := add_command(commands, _convert, "write a dataset in another format"))
+    add_data(convert := add_command(commands, _convert, "write a dataset in another format"), several=True)
     convert.add_argument("out", metavar="OUT", help="a new folder")
     convert.add_argument("--to", required=True, choices=FORMATS)

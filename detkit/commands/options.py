@@ -32,13 +32,14 @@ def add_command(
 
 # %% ../../nbs/commands/00_options.ipynb #280ce339
 TASKS = ["detect", "largest"]
-FORMATS = ["coco", "yolo", "voc"]
+FORMATS = ["coco", "yolo", "voc", "label_studio", "cvat"]
 OUTPUTS = ["images", "jsonl", "csv", *FORMATS]
 VOC_ORIGINS = ["zero", "devkit", "roboflow"]
 
 # %% ../../nbs/commands/00_options.ipynb #47627831
-def add_data(command: argparse.ArgumentParser, name: str = "DATA") -> None:
-    command.add_argument("data", metavar=name, help="a folder, a zip, a label file or a data.yaml")
+def add_data(command: argparse.ArgumentParser, name: str = "DATA", several: bool = False) -> None:
+    about = "a folder, a zip, a label file or a data.yaml" + ("; several are merged" if several else "")
+    command.add_argument("data", metavar=name, nargs="+" if several else None, help=about)
     add = command.add_argument_group("reading the data").add_argument
     add("--format", help="which labels to read, where there are several kinds")
     add("--images", metavar="DIR", help="the images' folder, if it is elsewhere or there are several")

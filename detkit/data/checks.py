@@ -23,6 +23,7 @@ from .samples import Dataset, Problem, Split
 from .splits import split_leaks
 from ..dataset import repeated_boxes
 from ..formats.blockers import Blocker
+from ..formats.sizes import fit_sizes
 from ..plots import Figure, bar_chart, histogram, inline_image
 
 # %% ../../nbs/data/05_checks.ipynb #7a10d543
@@ -184,5 +185,6 @@ def check_dataset(data: Dataset) -> Check:
     if not len(data):
         raise DetkitError("The dataset has no images")
     of_images = list(_image_problems(data))
+    data = fit_sizes(data)
     everything = data["all"]
     return Check(data, [*data.problems, *of_images, *_box_problems(everything), *_class_problems(data, everything)])

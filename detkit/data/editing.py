@@ -39,7 +39,7 @@ def _table(samples: Sequence[Sample], classes: Sequence[str]) -> DataFrame:
     sizes = np.full((len(samples), 2), np.nan)
     for row, sample in enumerate(samples):
         with suppress(ImageError):
-            sizes[row] = sample.size_wh
+            sizes[row] = sample.record.declared_wh or sample.size_wh  # the size that its boxes are in
     images = pd.DataFrame(sizes, columns=["width", "height"], dtype="Int64")
     images.insert(0, "image", [sample.record.path for sample in samples])
     objects = join_objects([sample.objects for sample in samples], classes)

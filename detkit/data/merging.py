@@ -15,6 +15,7 @@ from .._support.messages import counted, note
 from .duplicates import file_start, identical_groups
 from .samples import SPLIT_NAMES, Dataset, Problem, Split, joined_splits
 from .splits import is_as_made, rejoined, related_groups, with_valid
+from ..formats.sizes import fit_sizes
 
 # %% ../../nbs/data/03_merging.ipynb #f4e7038f
 _TRAIN, _VALID, _TEST, _OPEN = range(4)  # an image's side: the three of `SPLIT_NAMES`, or detkit's to choose
@@ -109,6 +110,7 @@ def merge(
     seed: int = 0,
 ) -> Dataset:
     """One dataset of all these. `a + b` and `read_dataset([a, b])` call it."""
+    datasets = [fit_sizes(data) for data in datasets]  # two copies of an image may declare different sizes
     rules = [
         (made.fraction, made.seed) if (made := data.made_split) and is_as_made(data) else None for data in datasets
     ]

@@ -25,6 +25,7 @@ from .blockers import refuse_blockers
 from .coco import write_coco
 from .cvat import write_cvat
 from .label_studio import write_label_studio
+from .sizes import fit_sizes
 from .voc import write_voc
 from .yolo import write_yolo
 
@@ -116,7 +117,10 @@ def write_dataset(data: Dataset, out: PathLike, format: str) -> Path:
     """Write `data` to the new folder `out` in one of the `WRITERS`' formats. It appears whole or not at all."""
     check_writable(data.classes, format)
     writer, unique, out = WRITERS[format], UniqueNames(), unused(out, folder=True)
+    data, known = fit_sizes(data), len(data.problems)
     refuse_blockers(data.problems)
+    for problem in data.problems[known:][:1]:  # one that reading did not come across
+        note(str(problem))
     if not len(data):
         raise DetkitError("The dataset has no images")
     if not writer.marks_ignored:

@@ -53,26 +53,31 @@ def _differs(record: ImageRecord) -> bool:
     return record.found and record.declared_wh is not None and record.size_wh != record.declared_wh
 
 
-def _fit_split(split: Split, raw_pixels: bool, problems: list[Problem]) -> Split:
+def _fit_split(split: Split, sample: int | None, raw_pixels: bool, problems: list[Problem]) -> Split:
+    if sample is not None:
+        already_open = [record for record in split.records if record.known_wh]
+        if not any(map(_differs, already_open + split.records[:: 1 + len(split) // sample])):
+            return split
     differing = [i for i, record in enumerate(progress(split.records, "Reading sizes")) if _differs(record)]
     if not differing:
         return split
-    scales = np.ones((len(split), 2))
+    records, scales = list(split.records), np.ones((len(split), 2))
     for i in differing:
-        scales[i], problem = _compare(split.records[i], split[i].objects.boxes, raw_pixels)
-        split.records[i].declared_wh = split.records[i].size_wh  # settled
+        scales[i], problem = _compare(records[i], split[i].objects.boxes, raw_pixels)
+        records[i] = replace(records[i], declared_wh=records[i].size_wh)  # settled, so a second call changes nothing
         if problem:
             problems.append(problem)
     scales = scales[split.owners]
     objects = split.objects.with_boxes(split.objects.boxes * np.tile(scales, 2))
-    return replace(split, objects=objects, areas=split.areas * scales.prod(1))
+    return replace(split, records=records, objects=objects, areas=split.areas * scales.prod(1))
 
 
 def fit_sizes(
     data: Dataset,
+    sample: int | None = None,  # About how many images of a split to open, unless one of them differs
     raw_pixels: bool = False,  # The boxes are of the stored pixels, and have yet to be turned upright
 ) -> Dataset:
     """`data` with its boxes scaled from each image's declared size to its real one, and a problem for each."""
     problems = list(data.problems)
-    splits = {name: _fit_split(split, raw_pixels, problems) for name, split in data.splits.items()}
+    splits = {name: _fit_split(split, sample, raw_pixels, problems) for name, split in data.splits.items()}
     return replace(data, splits=splits, problems=problems)

@@ -3,6 +3,7 @@
 import json
 import re
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from helpers import CAT, DOG, boxes_of, coco, kinds, labels_in, make, picture, v
 from PIL import Image
 
 from detkit._support.messages import DetkitError
+from detkit.data import samples
 from detkit.data.checks import check_dataset
 from detkit.dataset import read_dataset, training_splits
 from detkit.formats.convert import write_dataset
@@ -193,12 +195,17 @@ def test_shrunk_images(format):
         assert_stops(read_dataset(root), "declares 200x100 for a.png, which is 100x100")
 
 
-def test_reading_fits_the_one_image_that_was_shrunk():
+def test_reading_opens_a_sample_and_training_misses_none(monkeypatch):
     root = make({"train.json": coco({f"{i}.png": [CAT] for i in range(900)}), "0.png": None})
     for i in range(2, 900):
         (root / f"{i}.png").hardlink_to(root / "0.png")
     picture(0, (100, 50)).save(root / "1.png")
-    assert read_dataset(root, valid_fraction=0).train.objects.boxes[:2].tolist() == [[20, 10, 80, 60], [10, 5, 40, 30]]
+    opened, image_size = [], samples.image_size
+    monkeypatch.setattr(samples, "image_size", lambda path: opened.append(path) or image_size(path))
+    data = read_dataset(root, valid_fraction=0)
+    assert len(opened) <= 300
+    train, _ = training_splits(replace(data, splits={"train": data.train, "valid": data.train}))
+    assert train.objects.boxes[:2].tolist() == [[20, 10, 80, 60], [10, 5, 40, 30]]
 
 
 def test_a_turned_photo_that_declares_its_stored_size():
