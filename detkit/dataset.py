@@ -20,6 +20,7 @@ import numpy as np
 from ._support.files import PathLike
 from ._support.messages import DetkitError, counted, note
 from .boxes import CROWD, area, clip, squish
+from .data.few_photos import all_in_train, has_few_photos
 from .data.images import upright_boxes
 from .data.merging import merge
 from .data.samples import Dataset, Sample, Split
@@ -234,6 +235,8 @@ def training_splits(data: Dataset) -> tuple[Split, Split]:
     refuse_blockers(data.problems)
     note_problems(data)
     data = with_valid(_with_train(data))
+    if few := has_few_photos(data):
+        data = all_in_train(data)
     train = trainable(present(data.train, "train"))
     if train.objects.ignored.all():
         cause = ": all are marked as crowd or difficult" if len(train.objects) else ""
@@ -242,7 +245,8 @@ def training_splits(data: Dataset) -> tuple[Split, Split]:
         note(f"{empty:,} of the {len(train):,} training images have no boxes.")
     valid = data.splits.get("valid")
     if valid is None or valid.objects.ignored.all():
-        note("There are no boxes to validate on, so the scores are those of the training images.")
+        cause = "So few photos are all trained on" if few else "There are no boxes to validate on"
+        note(f"{cause}, so the scores are those of the training images.")
         return train, train
     return train, trainable(present(valid, "valid"))
 

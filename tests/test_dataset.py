@@ -43,8 +43,16 @@ def test_the_largest_object_is_scaled_for_each_axis():
     assert scaled_boxes(data.train[0], 100).tolist() == [[10, 10, 40, 60], [50, 30, 90, 90]]
 
 
+@pytest.mark.parametrize(("count", "fraction", "all_train"), [(10, 0.2, True), (10, 0.3, False), (16, 0.2, False)])
+def test_a_handful_of_photos_all_train(count, fraction, all_train):
+    images = {f"{'x' * i}a.png": [CAT] for i in range(count)}
+    data = read_dataset(make({"labels.json": coco(images)} | dict.fromkeys(images)), valid_fraction=fraction)
+    train, valid = training_splits(data)
+    assert (len(train) == count, valid is train) == (all_train, all_train)
+
+
 def test_a_dataset_with_only_a_valid_split_trains_with_a_note(capsys):
-    images = {f"{letter}.png": [CAT] for letter in "abcdefgh"}
+    images = {f"{letter}.png": [CAT] for letter in "abcdefghijklmnop"}
     data = read_dataset(make({"val.json": coco(images)} | dict.fromkeys(images)))
     train, valid = ({sample.path.name for sample in split} for split in training_splits(data))
     assert list(data.splits) == ["valid"] and train | valid == set(images) and train.isdisjoint(valid)
