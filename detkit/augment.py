@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Change', 'size_of', 'change_boxes', 'change_images', 'with_boxes', 'change_targets', 'has_objects', 'ZoomAndShift',
-           'Mirror', 'Recolour', 'default_augmentation']
+           'Mirror', 'Recolour', 'Mosaic', 'default_augmentation']
 
 # %% ../nbs/21_augment.ipynb #89e0f1ac
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .box_ops import BOX, IGNORED, OBJECT, PADDING, STATE, box_area
+from .box_ops import BOX, IGNORED, OBJECT, PADDING, STATE, TRUE_CLASS, box_area
 from .boxes import Size
 
 # %% ../nbs/21_augment.ipynb #b12e4799
@@ -135,6 +135,53 @@ class Recolour:
         offset = _GREY * (1 - contrast) * gains + 0.5  # contrast turns about grey; the half rounds
         coloured = torch.baddbmm(offset.to(images.device), images.flatten(1, 2).float(), mix.to(images.device))
         return coloured.clamp_(0, 255).to(torch.uint8).view(images.shape), targets
+
+# %% ../nbs/21_augment.ipynb #80fc7046
+def _point_of_interest(rows: Tensor, size_wh: Size) -> Tensor:
+    """The centre of one of an image's objects, or any point if it has none, from -1 to 1."""
+    rows = rows[rows[:, STATE] == OBJECT].cpu()
+    if not len(rows):
+        return _uniform(2)
+    classmates = (rows[:, None, TRUE_CLASS] == rows[None, :, TRUE_CLASS]).sum(1)
+    box = rows[torch.multinomial(1 / classmates, 1)[0], BOX]
+    return (box[:2] + box[2:]) / torch.tensor(size_wh) - 1
+
+# %% ../nbs/21_augment.ipynb #44165f24
+def _crops(images: Tensor, targets: Tensor, part: list[int], zoom: Tensor) -> tuple[Tensor, Tensor]:
+    """The pixels of `part` (left, top, right, bottom) after such a change, and the targets in pixels of the whole."""
+    (left, top, right, bottom), size_wh = part, size_of(images)
+    first, last = torch.tensor(part).view(2, 2) * 2 / torch.tensor(size_wh) - 1  # its corners, from -1 to 1
+    points = torch.stack([_point_of_interest(rows, size_wh) for rows in targets])
+    wanted = (first + last) / 2 + 0.4 * (last - first) * _uniform(len(images), 2)
+    limits = torch.stack([last - zoom, first + zoom])  # shifts at which the image's edges meet the part's
+    change = Change(zoom, shift=(wanted - zoom * points).clamp(limits.amin(0), limits.amax(0)))
+
+    corner = targets.new_tensor([left, top, left, top])
+    boxes = change_boxes(targets[..., BOX], change, size_wh)
+    targets = with_boxes(targets, boxes - corner, (right - left, bottom - top))
+    targets[..., BOX] += corner
+    return change_images(images, change)[:, top:bottom, left:right], targets
+
+# %% ../nbs/21_augment.ipynb #bce9fee8
+@dataclass
+class Mosaic:
+    """Joins crops of four images into one. Each is zoomed by a factor between 1 / `limit` and `limit`."""
+
+    limit: float = 1.6
+    stretch: float = 0.2  # how far x and y may differ, as a power of `limit`
+
+    def __call__(self, images: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        count, (width, height) = -(-len(images) // 4), size_of(images)
+        x, y = ((0.5 + 0.2 * _uniform(2)) * torch.tensor([width, height])).int().tolist()  # where the four meet
+        parts = [[0, 0, x, y], [x, 0, width, y], [0, y, x, height], [x, y, width, height]]
+        sources = (torch.arange(4 * count) % len(images)).view(4, count)
+        joined, rows = torch.empty_like(images[:count]), []
+        for part, chosen in zip(parts, sources):
+            zoom = self.limit ** (_uniform(count, 1) + self.stretch * _uniform(count, 2))
+            left, top, right, bottom = part
+            joined[:, top:bottom, left:right], part_rows = _crops(images[chosen], targets[chosen], part, zoom)
+            rows.append(part_rows)
+        return joined, torch.cat(rows, 1)
 
 # %% ../nbs/21_augment.ipynb #d80077ab
 def default_augmentation() -> list[ZoomAndShift | Mirror | Recolour]:

@@ -29,7 +29,7 @@ from .._support.messages import DetkitError, note
 from ..augment import Mirror
 from ..box_ops import target_objects
 from ..boxes import Objects
-from ..callbacks import AverageWeights, CyclicalLR, Deadline, FiniteSteps, ScaleLoss
+from ..callbacks import AverageWeights, CyclicalLR, Deadline, FiniteSteps, MosaicsThenCalm, ScaleLoss
 from ..data.samples import Split
 from ..detector import Detector
 from ..models.devices import computes_in
@@ -83,6 +83,11 @@ class _Joined(PiecewiseLearner):
     def box_dls(self) -> BoxLoaders:
         self._box_dls.suit(self.needs)
         return self._box_dls
+
+    def use_mosaics(self, on: bool) -> None:
+        """Have the default augmentation make mosaics, or stop. Transforms of your own stay as they are."""
+        self.needs.mosaic = on
+        self._box_dls.suit(self.needs)
 
     def prepare(self) -> None:
         """Decode the images and compute a frozen backbone's features, unless that has been done."""
@@ -217,14 +222,31 @@ class _Trainable(_Adjustable):
         finally:
             train.repeats, self.needs.views_name = before, ""
 
-    def _tuning_rate(self, epochs: int, lr: Any = None) -> float:
-        return self.preset.tuning_rate(lr or self._head_rate, steps=epochs * len(self.dls.train))
+# %% ../../nbs/training/13_learner.ipynb #89094a51
+class _Tunable(_Trainable):
+    def _tuning_bs(self) -> int:
+        train = self.dls.train
+        if self._dls is not self._box_dls or self._box_dls.task.bs or self.network.device.type != "cpu":
+            return train.bs
+        return min(train.bs, self.preset.tuning_bs(self.needs.size_wh))
 
-    def fit_everything(self, epochs: int, lr: Any = None, **options: Any) -> None:
-        """`unfreeze`, and train one cycle. `lr` is the head's rate, or a slice."""
-        self.unfreeze()
-        rates = self._rates(self._tuning_rate(epochs) if lr is None else lr)
-        self.fit_one_cycle(epochs, rates, **{"pct_start": 0.3, "div": 5.0} | options)
+    def tuning_rate(self, passes: float, lr: Any = None) -> float:
+        """The head's rate for a second stage of so many `passes` over the images."""
+        steps = passes * self.dls.train.n / self._tuning_bs()
+        return self.preset.tuning_rate(lr or self._head_rate, steps)
+
+    def fit_everything(self, epochs: int, lr: Any = None, frozen: int = 0, cbs: Any = (), **options: Any) -> None:
+        """Train one cycle, with only the first `frozen` groups frozen. `lr` is the head's rate, or a slice."""
+        self.freeze_to(frozen)
+        rates = self._rates(self.tuning_rate(epochs) if lr is None else lr)
+        cbs = [*L(cbs), MosaicsThenCalm()] if self.preset.mosaic else cbs
+        train = self.dls.train
+        before, train.bs = train.bs, self._tuning_bs()
+        try:
+            self.fit_one_cycle(epochs, rates, cbs=cbs, **{"pct_start": 0.15, "div": 5.0} | options)
+        finally:
+            train.bs = before
+            self.use_mosaics(False)
 
     def fine_tune(
         self,
@@ -232,7 +254,7 @@ class _Trainable(_Adjustable):
         base_lr: float | None = None,  # The head's rate in the first stage. Default: the learner's
         freeze_epochs: int | None = None,  # Of the first stage. Default: until the head is good
         lr_mult: float | None = None,  # As in fastai. Default: rates that suit the backbone
-        pct_start: float = 0.3,  # This and `div` shape the second stage's cycle
+        pct_start: float = 0.15,  # This and `div` shape the second stage's cycle
         div: float = 5.0,
         **options: Any,  # For both stages, such as `cbs` and `wd`
     ) -> None:
@@ -240,12 +262,12 @@ class _Trainable(_Adjustable):
         if freeze_epochs != 0:
             self._first_stage(freeze_epochs, base_lr or self._head_rate, **options)
         if epochs:
-            lr = self._tuning_rate(epochs, base_lr)
+            lr = self.tuning_rate(epochs, base_lr)
             rates = slice(lr / lr_mult, lr) if lr_mult else lr
             self.fit_everything(epochs, rates, pct_start=pct_start, div=div, **options)
 
 # %% ../../nbs/training/13_learner.ipynb #2c316b7a
-class _Usable(_Trainable):
+class _Usable(_Tunable):
     def current_card(self, validate: bool = True) -> Card:
         """The card with the best-F1 threshold. It validates first, unless the last validation still holds."""
         card = self.network.card

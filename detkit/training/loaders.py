@@ -9,6 +9,7 @@ __all__ = ['Task', 'Needs', 'BoxLoader', 'BoxLoaders']
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from math import ceil
 from typing import Any, Literal
 
@@ -21,7 +22,7 @@ from torch import Tensor
 
 from .._support.files import batches_of, in_threads
 from .._support.messages import DetkitError
-from ..augment import default_augmentation
+from ..augment import Mosaic, ZoomAndShift, default_augmentation
 from ..box_ops import BOX, detections, target_objects
 from ..boxes import Objects, Size, clip, squish
 from ..data.images import Colour, Levels, filled_size
@@ -78,10 +79,19 @@ class Needs:
     levels: Levels | None = None
     pad: Colour | None = None
     augment: bool = True  # whether to use the default augmentation, if the user chose none
+    mosaic: bool = False  # whether the default augmentation makes mosaics, in place of its zoom and shift
     views: int | None = None  # of each image while the backbone is frozen, if the user chose a number
     default_views: int = 1
     is_frozen: Callable[[], bool] = lambda: False
     views_name: str = ""  # if set, other libraries' transforms make fixed views too, under this name
+
+# %% ../../nbs/training/05_loaders.ipynb #fbd1dac5
+def _partner_odds(split: Split) -> np.ndarray:
+    objects, weights = split.objects, np.zeros(len(split))
+    ids, owners = objects.ids[~objects.ignored], split.owners[~objects.ignored]
+    np.maximum.at(weights, owners, np.bincount(ids)[ids] ** -0.5)
+    weights[weights == 0] = weights[weights > 0].min(initial=1)  # an image without objects counts as a common one
+    return weights / weights.sum()
 
 # %% ../../nbs/training/05_loaders.ipynb #a6f8cd21
 class _Batches(DataLoader):
@@ -98,6 +108,8 @@ class _Batches(DataLoader):
         """How many views each image has now, or 0 if augmentation is drawn afresh."""
         if not self.shuffle or not self.augmentation.steps:
             return 1
+        if self.augmentation.partners:
+            return 0
         if not self.needs.is_frozen() or not (self.augmentation.is_ours or self.needs.views_name):
             return 0
         fewest = 1 if self.augmentation.is_default else 2  # or transforms that were asked for would barely act
@@ -119,10 +131,13 @@ class _Batches(DataLoader):
             yield images.to(self.device), targets.to(self.device)
 
     def _afresh(self, indices: Sequence[int], rng: np.random.Generator) -> Iterator[Batch]:
-        loaded = in_threads(
-            lambda index: self.augmentation.load(self.dataset, index), indices, self._workers(), self.bs
-        )
+        load = partial(self.augmentation.load, self.dataset)
+        loaded = in_threads(load, indices, self._workers(), self.bs)
+        odds = _partner_odds(self.dataset.split)
         for pairs in batches_of(zip(indices, loaded), self.bs):
+            if partners := self.augmentation.partners * len(pairs):
+                more = rng.choice(len(odds), partners, p=odds).tolist()
+                pairs += zip(more, in_threads(load, more, self._workers()))
             with seeded(int(rng.integers(2**62))):
                 batch = self.augmentation.apply(self.dataset, pairs, self.device)
             yield batch
@@ -223,6 +238,10 @@ class BoxLoaders(DataLoaders):
         augmentation = Augmentation(self.item_tfms, self.batch_tfms, keep_object=self.task.name == "largest")
         if not (needs.augment or self.task.must_augment) and self.batch_tfms == self.task.batch_tfms:
             augmentation.batch_tfms = []
+        if needs.mosaic and augmentation.is_default:
+            augmentation.batch_tfms = [Mosaic() if step == ZoomAndShift() else step for step in augmentation.batch_tfms]
+        if augmentation.partners and augmentation.keep_object:
+            raise DetkitError("A mosaic has several objects, so it cannot teach the largest one. Leave Mosaic out")
         self.train.augmentation, self.valid.augmentation = augmentation, Augmentation()
         if needs is self.needs:
             return

@@ -25,18 +25,18 @@ from ..data.samples import Dataset, Split
 from ..data.splits import with_earlier_valid, with_valid
 from ..dataset import read_dataset
 from ..formats.blockers import refuse_blockers
-from ..models.network import Network, is_frozen
-from ..models.presets import PRESETS
+from ..models.network import Network
+from ..models.presets import PRESETS, ample_size
 from .building import Blueprint, make_learner
 from .checkpoints import Checkpoints, Console, read_checkpoint
-from .distributed import gather, process_count
+from .distributed import process_count
 from .dls import detection_task, largest_object_task
 from .learner import BoxLearner
 from .loaders import BoxLoaders, Task
 from .migrations import earlier_tile, is_earlier, recorded_backbone
 from .run_folder import CHECKPOINT_FILE, Run
 from .teaching import with_teaching
-from .time_plan import Plan, measure_speed, plan_frozen, plan_unfrozen, time_slices
+from .time_plan import Plan, plan_time, time_slices
 
 # %% ../../nbs/training/24_train.ipynb #7a2f3c35
 @dataclass(frozen=True)
@@ -122,22 +122,29 @@ def _fingerprint(name: str, split: Split) -> dict[str, Any]:
     }
 
 # %% ../../nbs/training/24_train.ipynb #770ef309
-def _timed_plan(task: Task, blueprint: Blueprint, network: Network, options: Options, end: float) -> Plan:
-    speed, seconds = measure_speed(network), min(gather(end - time.monotonic()))
-    if not is_frozen(network.body):
-        return plan_unfrozen(task, speed, seconds)
-    may_resize = not (blueprint.start or blueprint.preset.side or task.size)
-    longest = max(network.card.preprocessing.size_wh) if may_resize else None
-    return plan_frozen(task, speed, seconds, 1 if options.augment is False else options.views, longest)
+def _as_asked(task: Task, options: Options) -> Plan:
+    tuning = options.unfreeze or 0
+    return Plan(len(task.train), len(task.valid), task.size, options.views, options.epochs, tuning, tuning)
 
 
+def _plan(task: Task, blueprint: Blueprint, network: Network, options: Options, end: float | None) -> Plan:
+    preset, views = blueprint.preset, 1 if options.augment is False else options.views
+    resize = not (preset.side or task.size or blueprint.start)
+    if end is not None:
+        return plan_time(task, network, preset, end - time.monotonic(), views, resize)
+    plan = _as_asked(task, options)
+    if task.device.type == "cpu" or not preset.staged or options.epochs or options.unfreeze:
+        return plan
+    size = ample_size(task.train, task.device, square=bool(task.tile)) if resize else task.size
+    epochs = preset.default_tuning_epochs(len(task.train))
+    return replace(plan, size=size, tuning_epochs=epochs, tuning_passes=epochs)
+
+# %% ../../nbs/training/24_train.ipynb #04fba5d6
 def _planned(task: Task, blueprint: Blueprint, options: Options, run: Run, end: float | None) -> tuple[Plan, Network]:
-    plan = Plan(train=len(task.train), valid=len(task.valid), size=task.size, views=options.views)
-    if run.record:
-        plan = Plan(**run.record["plan"])
+    plan = replace(_as_asked(task, options), **run.record.get("plan", {}))
     network = blueprint.network(plan.apply(task))
-    if end is not None and not run.record:
-        plan = _timed_plan(task, blueprint, network, options, end)
+    if not run.record:
+        plan = _plan(task, blueprint, network, options, end)
         if blueprint.card(plan.apply(task)) != network.card:
             network = blueprint.network(plan.apply(task))
     for name, kept, count in (("training", plan.train, len(task.train)), ("validating", plan.valid, len(task.valid))):
@@ -173,21 +180,33 @@ def _learner(task: Task, options: Options, run: Run, end: float | None) -> tuple
     return learn, choices
 
 # %% ../../nbs/training/24_train.ipynb #93f7f165
+def _deadline(end: float, epochs_done: int, epochs: int) -> Deadline:
+    done = max(0, epochs_done) / epochs
+    return Deadline(end - done * (end - time.monotonic()), done)
+
+# %% ../../nbs/training/24_train.ipynb #0db5fdb6
+def _stages(learn: BoxLearner, plan: Plan, minutes: float | None, end: float | None, done: int, cbs: list[Any]) -> None:
+    if minutes and end is not None and not plan.tuning_epochs:
+        return learn.fit_recipe(time_slices(minutes), _deadline(end, done, time_slices(minutes)), cbs)
+    learn.fit_recipe(plan.epochs, cbs=cbs)
+    if not plan.tuning_epochs:
+        return
+    if end is None:
+        note(f"Training everything for {counted(plan.tuning_epochs, 'epoch')}.")
+    else:
+        note(f"Training the backbone too, for the rest of the time: about {plan.tuning_passes:.0f} passes.")
+        cbs = [*cbs, _deadline(end, done - (plan.epochs or 0), plan.tuning_epochs)]
+    learn.fit_everything(plan.tuning_epochs, learn.tuning_rate(plan.tuning_passes), plan.frozen, cbs)
+
+# %% ../../nbs/training/24_train.ipynb #a97e2b62
 def _fit(learn: BoxLearner, options: Options, run: Run, end: float | None, cbs: Sequence[Any]) -> dict[str, float]:
     resumed = read_checkpoint(run.folder) if run.resume else None
-    checkpoints, epochs, deadline = Checkpoints(run.folder, resumed, check=bool(cbs)), options.epochs, None
+    checkpoints, console = Checkpoints(run.folder, resumed, check=bool(cbs)), Console()
     if checkpoints.rows:
         note(f"Resuming after epoch {len(checkpoints.rows)}.")
-    if options.minutes and end is not None:
-        epochs = time_slices(options.minutes)
-        done = len(checkpoints.rows) / epochs
-        deadline = Deadline(end - done * (end - time.monotonic()), done)
-    cbs = [checkpoints, console := Console(), *cbs]
+    plan = Plan(**run.record["plan"])
     try:
-        learn.fit_recipe(epochs, deadline, cbs)
-        if options.unfreeze:
-            note(f"Training everything for {counted(options.unfreeze, 'epoch')}.")
-            learn.fit_everything(options.unfreeze, cbs=cbs)
+        _stages(learn, plan, options.minutes, end, len(checkpoints.rows), [checkpoints, console, *cbs])
     except BaseException as error:
         console.after_fit()  # fastai skips it, and the message would land on the bar's line
         if isinstance(error, KeyboardInterrupt) and checkpoints.best is not None:

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from .._support.files import in_threads
-from ..augment import Mirror, Recolour, ZoomAndShift, default_augmentation, has_objects
+from ..augment import Mirror, Mosaic, Recolour, ZoomAndShift, default_augmentation, has_objects
 from .pixels import PixelSource, cache_key
 from .transforms import Batch, at_size, effective, seeded, transformed
 
@@ -54,6 +54,11 @@ class Augmentation:
     def is_ours(self) -> bool:
         """Whether all steps are detkit's own, whose results follow from their fields and the seed alone."""
         return all(type(step) in (ZoomAndShift, Mirror, Recolour) for step in self.steps)
+
+    @property
+    def partners(self) -> int:
+        """How many more images go into each one that comes out."""
+        return 3 if any(isinstance(step, Mosaic) for step in self.batch_tfms) else 0
 
     def load(self, source: PixelSource, index: int) -> Item:
         """The image as the first transform needs it. Threads can call this."""
