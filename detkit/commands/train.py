@@ -86,5 +86,5 @@ def add_commands(commands: Any) -> None:
     demo.add_argument("--task", choices=TASKS, default="detect")
     demo.add_argument("--epochs", type=int, default=10, metavar="N")
 
-    add_data(train := add_command(commands, _train, "train a model"))
+    add_data(train := add_command(commands, _train, "train a model"), several=True)
     _add_training(train)

@@ -215,5 +215,5 @@ def ample_size(split: Split, device: torch.device, square: bool = False) -> int:
     order = np.argsort(sides)
     shares = np.cumsum(1 / np.bincount(ids)[ids[order]])
     small = np.interp(0.1, shares / shares[-1], sides[order])  # a tenth of the objects are smaller
-    wanted = np.clip(26 / small, *((336, 660) if device.type == "cpu" else (448, 840)))
-    return round(min(wanted, 1.15 * _own_side(split)) * (1 if square else _shape(split).max()))
+    wanted = np.clip(23 / small, *((336, 640) if device.type == "cpu" else (448, 840)))
+    return round(min(wanted, _own_side(split)) * (1 if square else _shape(split).max()))

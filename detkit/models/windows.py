@@ -33,16 +33,20 @@ def window_cells(grid_wh: Size, longest: int) -> Tensor:
     return torch.stack([numbers[y, x].flatten() for y in _spans(rows, longest) for x in _spans(columns, longest)])
 
 # %% ../../nbs/models/02_windows.ipynb #27c4207a
-_MOST_PLAIN = 700  # tokens
+_SCORES_AT_ONCE, _MOST_SCORES_KEPT = 2 * 10**6, 10**8
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     """Scaled dot-product attention on (B, heads, tokens, channels) tensors."""
     slow_if_fused = queries.is_cpu and queries.dtype == torch.bfloat16 and not torch.cpu._is_amx_tile_supported()
-    if not slow_if_fused or queries.shape[2] > _MOST_PLAIN:
+    count, heads, tokens, channels = queries.shape
+    if not slow_if_fused or (queries.requires_grad and count * heads * tokens**2 > _MOST_SCORES_KEPT):
         return F.scaled_dot_product_attention(queries, keys, values)
-    scores = (queries * queries.shape[3] ** -0.5) @ keys.transpose(2, 3)
-    return scores.softmax(3) @ values
+    at_once, answers = max(1, _SCORES_AT_ONCE // tokens**2), []
+    for query, key, value in zip(*(each.flatten(0, 1).split(at_once) for each in (queries, keys, values))):
+        scores = (query * channels**-0.5) @ key.transpose(1, 2)
+        answers.append(scores.softmax(2) @ value)
+    return torch.cat(answers).view(queries.shape)
 
 # %% ../../nbs/models/02_windows.ipynb #50544c09
 class WindowAttention(nn.Module):

@@ -84,12 +84,20 @@ def plan_unfrozen(task: Task, speed: Speed, seconds: float) -> Plan:
     return Plan(min(len(task.train), train), min(_validation_images(task, seconds), valid), task.size, views=None)
 
 # %% ../../nbs/training/22_time_plan.ipynb #6b3c5bd9
-_SMALLEST_SIDE, _GROWTH = 196, 2.1
+_SMALLEST_SIDE = 196
+
+
+def _growth(zoom: float) -> float:
+    return 2.6 if zoom > 1 else 1.9
+
+
+def _cost_of(zoom: float) -> float:
+    return zoom ** _growth(zoom)
 
 
 def _zoom_for(spare: float, longest: int, ample: int) -> float:
     """The factor for a side of `longest`, when there is `spare` times the time that it needs."""
-    return float(np.clip(spare ** (1 / _GROWTH), min(1, _SMALLEST_SIDE / longest), max(1, ample / longest)))
+    return float(np.clip(spare ** (1 / _growth(spare)), min(1, _SMALLEST_SIDE / longest), max(1, ample / longest)))
 
 # %% ../../nbs/training/22_time_plan.ipynb #ea3ad33a
 FEATURE_SHARE = 0.6  # the head then gets about 12 passes over the images, and gains little from more
@@ -105,9 +113,9 @@ def plan_frozen(task: Task, speed: Speed, seconds: float, views: int | None, sid
         if spare >= 2 and views is None:
             spare /= 2  # a second view comes before a larger input
         elif spare > 1 and views is None:
-            spare = 1
+            spare = 1  # or more minutes would shrink the input again
         if (zoom := _zoom_for(spare, *sides)) != 1:
-            affordable, size = affordable / zoom**_GROWTH, round(sides[0] * zoom)
+            affordable, size = affordable / _cost_of(zoom), round(sides[0] * zoom)
     views = views or int(np.clip((affordable - validating) // train, 1, 4))
     share, fewest = min(1, 1.1 * affordable / (train * views + validating)), 4 * process_count()
     train, valid = (min(count, max(fewest, round(count * share))) for count in (train, valid))
@@ -142,7 +150,7 @@ def plan_time(task: Task, network: Network, preset: Preset, seconds: float, view
     ample = max(longest, ample_size(task.train, task.device, square=bool(task.tile))) if resize else longest
     if preset.staged:
         zoom = ample / longest
-        slower = Speed(speed.training * zoom**_GROWTH, speed.validating * zoom**_GROWTH)
+        slower = Speed(speed.training * _cost_of(zoom), speed.validating * _cost_of(zoom))
         bs = preset.tuning_bs(np.multiply(size_wh, zoom)) if task.device.type == "cpu" else preset.gpu_bs
         if plan := plan_stages(
             replace(task, size=ample if resize else task.size), slower, seconds, task.bs or bs, views
