@@ -31,12 +31,12 @@ for number, size in enumerate(SIZES):
     learners.append(detection_learner(dls, views=1, pretrained_head=False))
     learners[-1].prepare()
 
-# A head's table of cells depends on the size. Its layers do not, so all three heads can have the same ones.
+# A head's tables of cells depend on the size. Its weights do not, so all three heads can have the same ones.
 head, preset = learners[0].model.head, learners[0].preset
 for learn in learners[1:]:
-    for name, layer in head.named_children():
-        if name != "table":
-            setattr(learn.model.head, name, layer)
+    for name, layer in head.named_modules():
+        if list(layer.parameters(recurse=False)):
+            learn.model.head.set_submodule(name, layer)
 
 kernels, others = [w for w in head.parameters() if w.ndim > 1], [w for w in head.parameters() if w.ndim == 1]
 optimiser = torch.optim.AdamW([{"params": kernels, "weight_decay": preset.wd}, {"params": others, "weight_decay": 0}])

@@ -34,7 +34,8 @@ def _train(args: argparse.Namespace) -> None:
         print_scores({name: row[name] for name in shown if name in row}, as_json=False)
         print(f"Saved the model of epoch {row['epoch']} in {args.out}")
         if args.model == "accurate" and not (args.unfreeze or args.epochs or args.minutes):
-            note("To go further, train again with this folder as --model, a larger --size, and --unfreeze 5.")
+            note("To go further, give it time: --minutes 30 starts anew at a larger size, and trains the backbone too.")
+            note("To go on from this model instead, add this folder as --model, with a larger --size if you like.")
 
 # %% ../../nbs/commands/02_train.ipynb #7d8eae28
 def _scale(text: str) -> float | str:

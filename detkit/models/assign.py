@@ -23,7 +23,8 @@ def shortlist(boxes: Tensor, table: CellTable) -> tuple[Tensor, Tensor, Tensor]:
     centre, size = to_centres(boxes[:, None] / stride)  # (G, K, 2), in cells
     offset = table.centres[cell] / stride - centre
     inside = (offset.abs() <= (size / 2).clamp(min=1)).all(2)
-    return cell, on_grid & inside, offset.square().sum(2)
+    fits = (stride[..., 0] == table.strides.max()) | (size.amax(2) <= 6)  # a finer grid is for small objects
+    return cell, on_grid & inside & fits, offset.square().sum(2)
 
 # %% ../../nbs/models/09_assign.ipynb #603245b9
 def task_alignment(score: Tensor, overlap: Tensor, squared_distance: Tensor) -> Tensor:

@@ -6,9 +6,10 @@
 __all__ = ['Blueprint', 'make_learner', 'detection_learner', 'largest_object_learner']
 
 # %% ../../nbs/training/14_building.ipynb #fbc85f9c
+import dataclasses
 import inspect
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -81,10 +82,11 @@ class Blueprint:
     anchors: str | None = None
     head: Any = None
     pretrained_head: bool = True
+    parts: dict[str, Any] = field(default_factory=dict)  # fields of the preset, as a resumed run had them
 
     def __post_init__(self) -> None:
         self.name, self.start = _starting_point(self.task, self.model, self.head)
-        self.preset = PRESETS[self.task][self.name]
+        self.preset = dataclasses.replace(PRESETS[self.task][self.name], **self.parts)
         if self.start and (self.backbone or self.anchors):
             raise DetkitError("A model that you go on from keeps its backbone and anchors. Leave them out")
         if self.anchors is not None and (self.anchors, self.preset.head) != ("kmeans", "anchor"):
@@ -100,7 +102,9 @@ class Blueprint:
             boxes, image_sizes = task.train.objects.boxes, task.train.sizes_wh[task.train.owners]
             fractions = (boxes[:, 2:] - boxes[:, :2]) / image_sizes
             options["anchors"] = kmeans_anchors(fractions[~task.train.objects.ignored], task.seed)
-        architecture = Architecture(self.name, head, backbone, preset.strides, options, preset.depths)
+        architecture = Architecture(
+            self.name, head, backbone, preset.strides, options, tuple(preset.depths), preset.window
+        )
         width, height = task.size_wh(size_step(backbone), preset.side)
         preprocessing = Preprocessing(width, height, tile=task.tile, levels=task.levels)
         return Card(task.name, task.classes, architecture, preprocessing, 0.0 if task.name == "largest" else 0.3)

@@ -115,7 +115,7 @@ class History:
 
 # %% ../../nbs/training/21_checkpoints.ipynb #e739ed1e
 class Checkpoints(Callback):
-    """After each epoch, saves the model if it is the best, the table, and the state to resume from."""
+    """After each epoch, saves the table, the state to resume from, and the model unless an earlier one did better."""
 
     order = 70
 
@@ -150,7 +150,7 @@ class Checkpoints(Callback):
         self.rows.append(row)
         card, state = self.learn.current_card(validate=False), training_state(self.learn, self.backbone_trained)
         score = SCORES[card.task][-1]
-        if self.best is None or row[score] >= self.rows[self.best][score]:
+        if self.best is None or not self.learn.box_dls.task.held_out or row[score] >= self.rows[self.best][score]:
             self.best = len(self.rows) - 1
             if is_first_process():
                 save_network(self.learn.network, card, self.folder, self.check)

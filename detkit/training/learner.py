@@ -30,6 +30,7 @@ from ..augment import Mirror
 from ..box_ops import target_objects
 from ..boxes import Objects
 from ..callbacks import AverageWeights, CyclicalLR, Deadline, FiniteSteps, MosaicsThenCalm, ScaleLoss
+from ..data.few_photos import UNVALIDATED_THRESHOLD
 from ..data.samples import Split
 from ..detector import Detector
 from ..models.devices import computes_in
@@ -273,6 +274,8 @@ class _Usable(_Tunable):
         card = self.network.card
         if card.task == "largest":
             return card
+        if not self.box_dls.task.held_out:  # the training images' own best threshold is far too high
+            return msgspec.structs.replace(card, threshold=UNVALIDATED_THRESHOLD)
         if validate and self.scorer.weights != checksum(self.network.learned_state()):
             self.validate()
         return msgspec.structs.replace(card, threshold=self.scorer.scores.get("threshold") or card.threshold)

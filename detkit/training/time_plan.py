@@ -148,7 +148,7 @@ def plan_time(task: Task, network: Network, preset: Preset, seconds: float, view
     size_wh = network.card.preprocessing.size_wh
     longest = max(size_wh)
     ample = max(longest, ample_size(task.train, task.device, square=bool(task.tile))) if resize else longest
-    if preset.staged:
+    if preset.staged and task.held_out:  # or nothing would show it if the second stage hurt
         zoom = ample / longest
         slower = Speed(speed.training * _cost_of(zoom), speed.validating * _cost_of(zoom))
         bs = preset.tuning_bs(np.multiply(size_wh, zoom)) if task.device.type == "cpu" else preset.gpu_bs

@@ -33,7 +33,7 @@ from .distributed import process_count
 from .dls import detection_task, largest_object_task
 from .learner import BoxLearner
 from .loaders import BoxLoaders, Task
-from .migrations import earlier_tile, is_earlier, recorded_backbone
+from .migrations import RECORDED_PARTS, earlier_tile, is_earlier, recorded_backbone, recorded_parts
 from .run_folder import CHECKPOINT_FILE, Run
 from .teaching import with_teaching
 from .time_plan import Plan, plan_time, time_slices
@@ -100,6 +100,8 @@ def _task(data: Dataset, options: Options, run: Run, skip_unreadable: bool) -> T
     if run.record:
         tile = earlier_tile(run.folder, tile) if earlier else run.record["tile"] or False
     data = _checked(with_earlier_valid(data) if earlier else with_valid(data), skip_unreadable)
+    if run.record and "few_photos" not in run.record:  # before 0.5.0, even a handful of photos had a valid split
+        data = replace(data, made_split=None)
     if options.teacher:
         data = with_teaching(data, options.teacher, options.unlabelled)
     choices: dict[str, Any] = {"size": options.size, "bs": options.bs, "augment": options.augment, "seed": options.seed}
@@ -133,7 +135,7 @@ def _plan(task: Task, blueprint: Blueprint, network: Network, options: Options, 
     if end is not None:
         return plan_time(task, network, preset, end - time.monotonic(), views, resize)
     plan = _as_asked(task, options)
-    if task.device.type == "cpu" or not preset.staged or options.epochs or options.unfreeze:
+    if task.device.type == "cpu" or not (preset.staged and task.held_out) or options.epochs or options.unfreeze:
         return plan
     size = ample_size(task.train, task.device, square=bool(task.tile)) if resize else task.size
     epochs = preset.default_tuning_epochs(len(task.train))
@@ -162,6 +164,7 @@ def _learner(task: Task, options: Options, run: Run, end: float | None) -> tuple
         backbone=backbone,
         anchors=options.anchors,
         pretrained_head=options.pretrained_head is not False,
+        parts=recorded_parts(run.record) if run.record else {},
     )
     plan, network = _planned(task, blueprint, options, run, end)
     loss_func = None if options.scale is None else network.head.make_loss(scale=options.scale)
@@ -175,6 +178,9 @@ def _learner(task: Task, options: Options, run: Run, end: float | None) -> tuple
     choices: dict[str, Any] = {"plan": asdict(plan), "device": task.device.type}
     choices["backbone"] = None if blueprint.start else network.card.architecture.backbone
     choices["augmentation"] = [type(step).__name__ for step in dls.train.augmentation.steps]
+    choices["parts"] = {name: getattr(blueprint.preset, name) for name in RECORDED_PARTS}
+    if not run.record:
+        choices["few_photos"] = True
     if not is_earlier(run.record):
         choices["tile"] = task.tile
     return learn, choices
