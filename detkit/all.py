@@ -7,8 +7,8 @@ __all__ = ['CyclicalLR', 'Dataset', 'DetectionInterpretation', 'Detector', 'Detk
            'Objects', 'Recolour', 'Split', 'WithBoxes', 'ZoomAndShift', 'check_dataset', 'default_augmentation',
            'detection_dls', 'detection_learner', 'draw', 'evaluate', 'export_onnx', 'image_grid', 'largest_object_dls',
            'largest_object_learner', 'largest_objects', 'load_image', 'make_scene', 'make_scenes', 'read_dataset',
-           'scaled_boxes', 'score_detections', 'side_by_side', 'train_model', 'write_dataset', 'write_predictions',
-           'write_report']
+           'scaled_boxes', 'score_detections', 'side_by_side', 'suggest', 'train_model', 'write_dataset',
+           'write_predictions', 'write_report']
 
 # %% ../nbs/63_all.ipynb #40288872
 # ruff: noqa: F401
@@ -29,6 +29,7 @@ from .formats.convert import write_dataset
 from .inference.onnx_export import export_onnx
 from .inference.outputs import write_predictions
 from .labelling.labeller import Labeller
+from .labelling.suggesting import suggest
 from .metrics import score_detections
 from .training.building import detection_learner, largest_object_learner
 from .training.dls import detection_dls, largest_object_dls
@@ -69,6 +70,7 @@ _all_ = [
     "scaled_boxes",
     "score_detections",
     "side_by_side",
+    "suggest",
     "train_model",
     "write_dataset",
     "write_predictions",

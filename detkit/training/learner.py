@@ -270,14 +270,14 @@ class _Tunable(_Trainable):
 # %% ../../nbs/training/13_learner.ipynb #2c316b7a
 class _Usable(_Tunable):
     def current_card(self, validate: bool = True) -> Card:
-        """The card with the best-F1 threshold. It validates first, unless the last validation still holds."""
-        card = self.network.card
-        if card.task == "largest":
-            return card
-        if not self.box_dls.task.held_out:  # the training images' own best threshold is far too high
-            return msgspec.structs.replace(card, threshold=UNVALIDATED_THRESHOLD)
+        """The card, calibrated and with its threshold. It validates first, unless the last validation still holds."""
+        if self.network.card.task == "largest":
+            return self.network.card
         if validate and self.scorer.weights != checksum(self.network.learned_state()):
             self.validate()
+        card = self.network.card
+        if not self.box_dls.task.held_out:  # the training images' own best threshold is far too high
+            return msgspec.structs.replace(card, threshold=UNVALIDATED_THRESHOLD)
         return msgspec.structs.replace(card, threshold=self.scorer.scores.get("threshold") or card.threshold)
 
     def predict(self, item: Any, threshold: float | None = None) -> Any:
@@ -346,6 +346,8 @@ class BoxLearner(_Usable):
 
     def get_preds(self, ds_idx: int = 1, dl: Any = None, **options: Any) -> tuple[Any, ...]:
         """fastai's `get_preds`. Boxes are in pixels of the input: see `BoxLoader.in_original_pixels`."""
+        if not options.get("inner"):
+            self.current_card()  # so that the scores are calibrated for these weights
         if len(getattr(getattr(dl, "dataset", None), "tls", [])) == 1:  # a DataBlock's test_dl has no boxes to pad
             dl = dl.new(before_batch=[])
         if options.get("with_loss") and not hasattr(self.loss_func, "reduction"):  # a plain function gives one number

@@ -12,7 +12,7 @@ import torch
 from helpers import make
 
 from detkit._support.messages import is_out_of_memory
-from detkit.commands import options
+from detkit.commands import options, predict
 from detkit.formats.convert import WRITERS
 from detkit.formats.voc import VOC_ORIGINS
 from detkit.inference.outputs import OUTPUTS
@@ -119,7 +119,7 @@ def test_a_command_tunes_its_process_and_never_adds_threads(cli, model, monkeypa
 def test_the_choices_are_the_librarys():
     from detkit.models.presets import PRESETS
 
-    ours = [options.TASKS, options.FORMATS, options.OUTPUTS, options.VOC_ORIGINS]
+    ours = [options.TASKS, options.FORMATS, predict.OUTPUTS, options.VOC_ORIGINS]
     assert ours == [list(PRESETS), list(WRITERS), list(OUTPUTS), list(VOC_ORIGINS)]
 
 
