@@ -23,7 +23,7 @@ from PIL import Image
 
 from ._support.files import PathLike, batches_of, core_count, in_threads, staged, unused
 from ._support.messages import DetkitError, counted, note
-from .boxes import Objects, Size, area, clip, squish
+from .boxes import Objects, Size, area, clip, iou, squish
 from .data.decoding import RAW_SUFFIXES, opened
 from .data.images import IMAGE_SUFFIXES, ImageLike, filled_size, load_image, load_squished
 from .data.tiles import Window, checked_tile, merge_tiles, windows
@@ -31,7 +31,7 @@ from .formats.folder import walk
 from .inference.live import newest, open_camera, timed_frames
 from .inference.onnx_runtime import OnnxModel
 from .inference.prediction import Prediction
-from .models.spec import Card, Preprocessing
+from .models.spec import Card, OneLabel, Preprocessing
 from .video import VIDEO_SUFFIXES, Frame, Replay, read_frames
 
 if TYPE_CHECKING:
@@ -162,6 +162,18 @@ def _doubts(job: _Job, pixels: np.ndarray, card: Card, tile: bool | int | None) 
     if card.task == "detect" and tile is None and len(job.parts) == 1 and not 1 / 6 < squeeze < 6:
         yield "is squeezed far out of shape, and small objects are lost. Try tiles (--tile)"
 
+# %% ../nbs/32_detector.ipynb #d4fe91c1
+def _one_label_between_tiles(found: Objects, rule: OneLabel) -> Objects:
+    stacked, scores = set(rule.stacked_ids(found.classes)), found.scores.copy()
+    best_first = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores >= rule.limit)]
+    for place, i in enumerate(best_first):
+        better = best_first[:place]
+        close = better[iou(found.boxes[i, None], found.boxes[better])[0] > rule.overlap]
+        rivals = [j for j in close if found.ids[j] != found.ids[i] and (found.ids[i], found.ids[j]) not in stacked]
+        if rivals:
+            scores[i] = rule.lowered(found.scores[i], found.scores[rivals[0]])
+    return replace(found, scores=scores)[np.argsort(-scores, kind="stable")]
+
 # %% ../nbs/32_detector.ipynb #880d3056
 def _prediction(job: _Job, results: list[np.ndarray], card: Card, threshold: float) -> Prediction:
     each = []
@@ -172,8 +184,10 @@ def _prediction(job: _Job, results: list[np.ndarray], card: Card, threshold: flo
         if card.task == "detect":
             found = found[area(found.boxes) > 0]
         each.append(found.over(threshold))
-    _, _, width, height = job.parts[0]
-    return Prediction(**vars(merge_tiles(each, job.parts)), source=job.source, size_wh=(width, height), frame=job.frame)
+    found, (_, _, width, height) = merge_tiles(each, job.parts), job.parts[0]
+    if card.one_label and len(job.parts) > 1:
+        found = _one_label_between_tiles(found, card.one_label).over(threshold)
+    return Prediction(**vars(found), source=job.source, size_wh=(width, height), frame=job.frame)
 
 # %% ../nbs/32_detector.ipynb #bc5d7f18
 _OnError = Callable[[DetkitError], None] | None
@@ -283,7 +297,7 @@ class Detector:
 
     @classmethod
     def from_learner(cls, learn: Any) -> "Detector":
-        """A copy of a learner's model as it is now, with the best-F1 threshold on its validation set."""
+        """A copy of a learner's model as it is now, calibrated on its validation set and with the best-F1 threshold."""
         card = learn.current_card()
         network = copy.deepcopy(learn.network).eval()
         return cls(card, network.detect, network)

@@ -129,7 +129,8 @@ def mark_points(axis: Any, points: Mapping[str, tuple[float, float]]) -> None:
     """Draw and name points on axes that go from 0 to 1."""
     drawn: list[tuple[float, float]] = []
     for name, (x, y) in points.items():
-        if all(abs(x - other_x) > 0.18 or abs(y - other_y) > 0.12 for other_x, other_y in drawn):
+        is_crowded = any(abs(x - other_x) < 0.2 and abs(y - other_y) < 0.12 for other_x, other_y in drawn)
+        if not drawn or (x > 0.15 and not is_crowded):
             colour, size = ("dimgrey", 3) if drawn else ("crimson", 6)
             axis.plot(x, y, "o", color=colour, markersize=size, clip_on=False)
             side, shift = ("right", -3) if x > 0.15 else ("left", 3)

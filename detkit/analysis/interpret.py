@@ -85,7 +85,7 @@ class Scores:
     def costs(self) -> dict[str, float]:
         """The AP50 that each kind of error costs."""
         lost = self._evaluation.tide_errors()["delta_ap"]
-        return {kind: lost[key] for kind, key in _ERRORS.items()}
+        return {kind: lost[key] for key, kind in _ERRORS.items()}
 
     def plot_errors(self) -> Figure:
         """Those costs, as bars."""
@@ -109,8 +109,8 @@ class DetectionInterpretation(Scores):
     @classmethod
     def from_learner(cls, learn: Any, ds_idx: int = 1) -> Self:
         """Run a learner on its validation images, or with `ds_idx=0` on its training images."""
-        truth, found = learn.truth_and_found(ds_idx)
-        return cls(truth, found, learn.current_card().threshold)
+        threshold = learn.current_card().threshold
+        return cls(*learn.truth_and_found(ds_idx), threshold)
 
     @cached_property
     def scores(self) -> dict[str, Any]:

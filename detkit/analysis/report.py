@@ -137,7 +137,8 @@ def _suspects(seen: DetectionInterpretation) -> str:
     kinds = ", ".join(f"{count:,} {kind}" for kind, count in Counter(each.kind for each in suspects).items()) or "None"
     pictures = _section(
         "Labels that may be wrong or missing",
-        f"{kinds}. The model's box is in colour, and labels are grey. It can be the model that is wrong.",
+        f"{kinds}. The model's box is in colour, and labels are grey. It can be the model that is wrong. "
+        "To mend them, give the interpretation's suspect_labels() to a Labeller as suspects.",
         *(_figure(draw_suspect(each), f"{each.kind}: {each.sample.path.name}") for each in suspects[:_PICTURED]),
     )
     listed = suspects[:_LISTED]

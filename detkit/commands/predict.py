@@ -10,6 +10,7 @@ import argparse
 import json
 import os
 import signal
+import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
 from typing import Any
@@ -29,11 +30,12 @@ def _camera(sources: list[str]) -> int | None:
 @contextmanager
 def _stop_requests() -> Iterator[list[int]]:
     requests: list[int] = []
-    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    handlers: dict[int, Any] = {number: signal.getsignal(number) for number in numbers}
 
     def request(number: int, frame: object) -> None:
         requests.append(number)
-        signal.signal(signal.SIGINT, handlers[signal.SIGINT])
+        signal.signal(signal.SIGINT, handlers[signal.SIGINT])  # not SIGTERM's: `timeout` sends that twice
 
     try:
         for number in handlers:

@@ -25,6 +25,7 @@ from .dense import DenseHead
 from .devices import default_dtype, on_each_core
 from .hub import HubHead
 from .largest import ClassicHead, PooledHead
+from .rescoring import rescored
 from .spec import Card
 
 # %% ../../nbs/models/20_network.ipynb #c45535d0
@@ -113,12 +114,16 @@ class Network(nn.Module):
     def forward(self, images: Tensor) -> Any:
         return self._run(self.head, images, (self.feature_source or self.features)(images))
 
+    def decode(self, raw: Any) -> Tensor:
+        """(B, K, 6) detections from the head's raw outputs, rescored as the card says."""
+        return rescored(self.head.decode(raw), self.card)
+
     @torch.no_grad()
     def detect(self, images: np.ndarray) -> np.ndarray:
         """(B, K, 6) detections for (B, H, W, 3) bytes."""
         batch, cores = torch.from_numpy(images).to(self.device), torch.get_num_threads()
         pieces = batch.tensor_split(cores) if self.device.type == "cpu" and len(batch) >= cores else [batch]
-        each = shared_out(self, lambda piece: self.head.decode(self(piece)), pieces)
+        each = shared_out(self, lambda piece: self.decode(self(piece)), pieces)
         return pad_sequence([rows for piece in each for rows in piece], batch_first=True).cpu().numpy()
 
     def learned_state(self) -> dict[str, Tensor]:

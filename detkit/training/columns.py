@@ -15,12 +15,15 @@ from fastai.learner import Metric
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ..analysis.calibration import calibrate, rescore, stacked_classes
 from ..box_ops import target_objects
-from ..boxes import Objects, Size
+from ..boxes import Objects
 from ..data.samples import ImageRecord, Sample, Split
 from ..losses import CompoundLoss
-from ..metrics import best_threshold, coco_evaluation, coco_figures, rank, score_largest
-from ..models.network import checksum
+from ..metrics import coco_evaluation, coco_figures, score_largest
+from ..models.network import Network, checksum
+from ..models.rescoring import rescored
+from ..models.spec import Card
 from .distributed import gather_shares
 
 # %% ../../nbs/training/09_columns.ipynb #671dd108
@@ -62,45 +65,66 @@ class TermColumns(Callback):
         self.learn.metrics = [*map(Term, terms), *others]
 
 # %% ../../nbs/training/09_columns.ipynb #d76f674e
-def _scores(task: str, pairs: list[tuple[Objects, Objects]], classes: list[str], size_wh: Size) -> dict[str, Any]:
-    record = ImageRecord("", known_wh=size_wh)
-    truth, found = Split.of([Sample(record, each) for each, _ in pairs], classes), [each for _, each in pairs]
+def _as_split(pairs: list[tuple[Objects, Objects]], card: Card) -> tuple[Split, list[Objects]]:
+    record = ImageRecord("", known_wh=card.preprocessing.size_wh)
+    return Split.of([Sample(record, truth) for truth, _ in pairs], card.classes), [found for _, found in pairs]
+
+
+def _scores(card: Card, truth: Split, found: list[Objects]) -> dict[str, Any]:
     if not len(truth.objects):
         return {}
-    if task == "largest":
+    if card.task == "largest":
         return score_largest(truth, found) if all(map(len, found)) else {}
-    return coco_figures(coco_evaluation(truth, found), classes) | {"threshold": best_threshold(rank(truth, found))}
+    return coco_figures(coco_evaluation(truth, found), card.classes) | {"threshold": card.threshold}
 
 # %% ../../nbs/training/09_columns.ipynb #e228fa34
 class Scorer(Callback):
-    """Decodes each validation batch. Afterwards `scores` holds the split's figures and its best threshold."""
+    """Decodes each validation batch. Afterwards `scores` holds the split's figures and the model's threshold."""
 
     order, run_train = 20, False
 
     def __init__(self) -> None:
-        self.pairs: list[tuple[Objects, Objects]] = []  # each image's truth and detections
+        self.pairs: list[tuple[Objects, Objects]] = []  # each image's truth and the head's detections
         self._scores: dict[str, Any] | None = None
-        self.weights = ""  # a checksum of those that were scored, if it was on the validation split
+        self.weights = ""  # a checksum of those that were last scored on the validation split
+        self._task: Any = None  # that the next two were read from
+        self._stacked: tuple[tuple[str, str], ...] = ()
+        self._is_held_out = True
 
     def before_validate(self) -> None:
-        self.pairs, self._scores, self.weights = [], None, ""
+        self.pairs, self._scores = [], None
 
     def after_loss(self) -> None:
         head, card, raw = self.learn.network.head, self.learn.network.card, self.learn.pred
-        self.learn.pred = head.activate(raw)
-        rows = self.learn.pred if card.task == "detect" else head.decode(raw)
+        activated = head.activate(raw)
+        self.learn.pred = rescored(activated, card)
+        rows = activated if card.task == "detect" else head.decode(raw)
         for truth, found in zip(self.learn.yb[0].cpu(), rows.float().cpu().numpy()):
             self.pairs.append((target_objects(truth, card.classes), Objects.from_rows(found, card.classes)))
 
     def after_validate(self) -> None:
+        network = self.learn.network
         if self.dl is self.dls.valid and not self.recorder.cancel_valid:
-            self.weights = checksum(self.learn.network.learned_state())
+            if network.card.task == "detect":
+                self._calibrate(network)
+            self.weights = checksum(network.learned_state())
+
+    def _calibrate(self, network: Network) -> None:
+        if self._task is not (task := self.learn.box_dls.task):
+            trained_on = {record.path for record in task.train.records}
+            self._is_held_out = any(record.path not in trained_on for record in task.valid.records)
+            self._task, self._stacked = task, stacked_classes(task.train)
+        truth, found = _as_split(gather_shares(self.pairs), network.card)
+        if found:
+            network.card, found = calibrate(network.card, truth, found, self._stacked, self._is_held_out)
+        self._scores = _scores(network.card, truth, found)
 
     @property
     def scores(self) -> dict[str, Any]:
         if self._scores is None:
             card = self.learn.network.card
-            self._scores = _scores(card.task, gather_shares(self.pairs), card.classes, card.preprocessing.size_wh)
+            truth, found = _as_split(gather_shares(self.pairs), card)
+            self._scores = _scores(card, truth, rescore(found, card))
         return self._scores
 
 # %% ../../nbs/training/09_columns.ipynb #37bc7872

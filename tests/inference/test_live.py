@@ -106,7 +106,7 @@ def test_a_camera_gives_rgb_and_is_let_go_when_the_loop_ends(released, data):
 
 
 def test_ctrl_c_ends_a_camera_and_keeps_its_recording(released, model, cli, monkeypatch):
-    described = []
+    described, before = [], signal.getsignal(signal.SIGINT)
 
     def to_json(found, original=Prediction.to_json):
         described.append(found)
@@ -120,7 +120,7 @@ def test_ctrl_c_ends_a_camera_and_keeps_its_recording(released, model, cli, monk
     assert status == 0 and released == [0] and len(lines) == 3 and all(line["objects"] for line in lines)
     assert len(list(read_frames(Path("out/live.mp4")))) == 3
     assert len(Path("out/counts.csv").read_text("utf-8-sig").splitlines()) == 4
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is before
 
 
 def test_cameras_that_fail_and_a_folder_with_a_number_for_a_name(released, model, cli, refused):
