@@ -23,6 +23,7 @@ from ..data.samples import Dataset
 from ..dataset import note_problems
 from ..detector import expand_sources
 from ..formats.blockers import refuse_blockers
+from ..formats.sizes import fit_sizes
 
 # %% ../../nbs/labelling/15_agenda.ipynb #ca48f573
 @dataclass
@@ -61,6 +62,7 @@ def photo_agenda(photos: Any, out: PathLike) -> Agenda:
 # %% ../../nbs/labelling/15_agenda.ipynb #8b557fd2
 def dataset_agenda(data: Dataset, out: PathLike, suspects: Sequence[Suspect] | None) -> Agenda:
     """The agenda for correcting `data`: the photos of the `suspects`, or without them all of its photos."""
+    data = fit_sizes(data)
     problems = [problem for problem in data.problems if problem.kind != "unchecked_labels"]
     by_model = len(problems) < len(data.problems) or np.isfinite(data["all"].objects.scores).any()
     refuse_blockers(problems)

@@ -32,6 +32,7 @@ from ..formats.blockers import refuse_blockers
 from ..formats.coco import write_coco
 from ..formats.convert import check_writable, safe_stem
 from ..formats.text import read_json
+from ..formats.unchecked import unchecked_problems
 
 # %% ../../nbs/labelling/10_store.ipynb #6dcb6b58
 STATE_FILE = ".labeller.json"
@@ -74,6 +75,8 @@ def copy_photo(photo: str, folder: Path, taken: Container[str] = ()) -> str:
 
 # %% ../../nbs/labelling/10_store.ipynb #c3613c11
 def _claim(folder: Path) -> FileLock:
+    for mark in unchecked_problems([str(folder / "annotations" / "instances_train.json")]):
+        raise DetkitError(f"Under {mark.file}, your labels would count as unchecked. Give a folder elsewhere")
     if not (folder / STATE_FILE).is_file():
         write_file(unused(folder, folder=True) / STATE_FILE, msgspec.json.encode(State()))
     lock = FileLock(folder / ".labeller.lock", thread_local=False)

@@ -15,6 +15,7 @@ from detkit._support.messages import DetkitError
 from detkit.analysis.suspects import Suspect
 from detkit.boxes import CROWD, Objects
 from detkit.dataset import read_dataset
+from detkit.formats.unchecked import mark_unchecked
 from detkit.labelling import page, store
 from detkit.labelling.assistant import Advice
 from detkit.labelling.background import Background
@@ -87,7 +88,9 @@ def test_reopening_goes_on_with_moved_photos_and_more_classes(photos):
     skipped = first.photo
     first.skip()
     on_screen, second = first.photo, opened(photos, ["plum"])
-    assert second.photo == on_screen and second.classes == [*CLASSES, "plum"] and second._trail.ahead[-1] == str(skipped)
+    assert (
+        second.photo == on_screen and second.classes == [*CLASSES, "plum"] and second._trail.ahead[-1] == str(skipped)
+    )
     with pytest.raises(DetkitError, match="closed"):
         first.accept(APPLE)
     assert len(opened(photos.rename("moved"))._trail.ahead) == 4
@@ -215,6 +218,15 @@ def test_a_model_labelled_dataset_is_copied_only_as_it_is_accepted(scenes):
     labeller.accept(labeller.boxes)
     assert list(saved()) == [data.train[1].path.read_bytes()]
     assert read_dataset("out").train.objects.labels == data.train[1].objects.labels
+
+
+def test_what_suggest_wrote_stays_unchecked_even_where_it_has_no_scores(scenes):
+    mark_unchecked(shutil.copytree(scenes, Path("round")))
+    labeller = Labeller(read_dataset("round"), "out")
+    labeller.accept(labeller.boxes)
+    assert len(saved()) == 1 and not read_dataset("out").problems
+    with pytest.raises(DetkitError, match="would count as unchecked"):
+        Labeller("round", "round/labels", CLASSES)
 
 
 def test_the_background_answers_the_latest_job_and_outlives_faults():
