@@ -41,6 +41,16 @@ def peer_python() -> Path:
     return python
 
 
+def run_peer(folder: Path, action: str, *arguments: object) -> Measured:
+    """Call a function of `peer.py`, with `folder` as the place for its files."""
+    with contextlib.chdir(folder):
+        return measure(peer_python(), HERE / "peer.py", action, json.dumps(arguments, default=str))
+
+
+def ask_peer(folder: Path, action: str, *arguments: object) -> Any:
+    return json.loads(run_peer(folder, action, *arguments).output.splitlines()[-1])
+
+
 class Arena:
     """A `folder` with the data in YOLO's layout, and with all that the peer would otherwise download."""
 
@@ -84,13 +94,6 @@ class Arena:
         file.parent.mkdir(parents=True, exist_ok=True)
         torch.save(timm.create_model("resnet18.tv_in1k", pretrained=True).state_dict(), file)
         return str(HERE / "resnet18.yaml")
-
-    def run_peer(self, action: str, *arguments: object) -> Measured:
-        with contextlib.chdir(self.folder):
-            return measure(peer_python(), HERE / "peer.py", action, json.dumps(arguments, default=str))
-
-    def ask_peer(self, action: str, *arguments: object) -> Any:
-        return json.loads(self.run_peer(action, *arguments).output.splitlines()[-1])
 
     def score(self, lines: list[dict[str, Any]]) -> dict[str, float]:
         """pycocotools' AP50 and AP, in percent, for the lines of `detkit predict --json` on `valid`."""

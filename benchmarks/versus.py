@@ -10,7 +10,7 @@ import statistics
 from pathlib import Path
 from typing import Any
 
-from arena import Arena
+from arena import Arena, ask_peer, run_peer
 from common import DETKIT, cold_start, measure
 from timing import JPEGS, latency, rate
 
@@ -37,9 +37,9 @@ class Contest:
         print(name, *(f"{key} {value:.1f}" for key, value in row.items() if isinstance(value, float)), flush=True)
 
     def _peer_trained(self, model: str, **options: object) -> Row:
-        trained = self.arena.ask_peer("train", model, {"imgsz": PEER_SIZE, **options})
-        found = self.arena.ask_peer("detect", trained["weights"], self.arena.valid, PEER_SIZE)
-        latency = self.arena.ask_peer("latency", trained["weights"], self.arena.jpegs, PEER_SIZE)
+        trained = ask_peer(self.out, "train", model, {"imgsz": PEER_SIZE, **options})
+        found = ask_peer(self.out, "detect", trained["weights"], self.arena.valid, PEER_SIZE)
+        latency = ask_peer(self.out, "latency", trained["weights"], self.arena.jpegs, PEER_SIZE)
         return {"seconds": trained["seconds"], **self.arena.score(found), "ms": latency}
 
     def _detkit_trained(self, name: str, *options: object) -> Row:
@@ -65,7 +65,7 @@ class Contest:
             return self.record("YOLOv5n", self._peer_trained(weights, epochs=epochs))
         # A full run leaves mosaics out of its last ten epochs.
         options = {"imgsz": PEER_SIZE, "epochs": timed, "close_mosaic": timed // 2 * (epochs > 10)}
-        seconds = self.arena.ask_peer("train", "yolov5n.yaml", options)["seconds"] * epochs / timed
+        seconds = ask_peer(self.out, "train", "yolov5n.yaml", options)["seconds"] * epochs / timed
         self.record("YOLOv5n", {"seconds": seconds, "ap": self.args.peer_ap, "projected": True})
 
     def resnet18(self) -> None:
@@ -93,11 +93,11 @@ class Contest:
         files["onnx"].unlink(missing_ok=True)
         measure(*DETKIT, "export", *files.values())
         width, height = Detector.load(files["onnx"]).card.preprocessing.size_wh
-        theirs = arena.ask_peer("export", arena.coco_weights("yolo26n.pt") or "yolo26n.yaml", [height, width])
+        theirs = ask_peer(self.out, "export", arena.coco_weights("yolo26n.pt") or "yolo26n.yaml", [height, width])
         for kind, file in files.items():
             detector, given = Detector.load(file), (theirs[kind], arena.jpegs, [height, width])
             # A shared machine's speed drifts, so the two take turns.
-            rounds = [(latency(arena.jpegs, detector.predict), arena.ask_peer("latency", *given)) for _ in range(5)]
+            rounds = [(latency(arena.jpegs, detector.predict), ask_peer(self.out, "latency", *given)) for _ in range(5)]
             ours_ms, theirs_ms = zip(*rounds)
             row = {"ms": statistics.median(ours_ms), "rounds": ours_ms}
             row["python_per_second"] = rate(detector.stream(arena.jpegs))
@@ -105,9 +105,9 @@ class Contest:
             self.record(f"fast, {kind}", row | {"command_per_second": JPEGS / command.seconds})
             batch = 4 if kind == "torch" else 1
             row = {"ms": statistics.median(theirs_ms), "rounds": theirs_ms}
-            row["python_per_second"] = arena.ask_peer("rate", *given, batch)
+            row["python_per_second"] = ask_peer(self.out, "rate", *given, batch)
             words = f"detect predict model={given[0]} source={given[1]} imgsz={height},{width} batch={batch} save=False"
-            command = arena.run_peer("command", words)
+            command = run_peer(self.out, "command", words)
             self.record(f"YOLO26n, {kind}", row | {"command_per_second": JPEGS / command.seconds})
 
     def plot(self) -> None:

@@ -94,6 +94,14 @@ def test_predict_fine_tune_save_and_load(kind, data, cli):
     assert np.allclose(Detector.load("model").predict(photo, 0).scores, learn.predict(photo, 0).scores, atol=1e-4)
 
 
+@pytest.mark.parametrize("kind", ["detr", pytest.param("rt_detr_v2"), pytest.param("d_fine")])
+def test_a_hub_detector_exports(kind, data, cli):
+    saved(kind, SQUARE)
+    assert cli("export", "hf:hub", "m.onnx")[0] == 0
+    ours, theirs = (Detector.load(each).predict(data.valid[0].path, 0) for each in ("hf:hub", "m.onnx"))
+    assert len(ours) and np.allclose(ours.scores, theirs.scores, atol=1e-4)
+
+
 def test_a_folder_that_is_no_detector(refused, tmp_path):
     assert "Cannot load hf:" in refused("predict", f"hf:{tmp_path}", "a.jpg")
 

@@ -14,13 +14,14 @@ import tifffile
 import torch
 from helpers import TINY
 
-from detkit.all import Detector, DetkitError, evaluate, export_onnx
+from detkit.all import Detector, DetkitError, evaluate
 from detkit.data.images import Levels
-from detkit.inference import onnx_export as export
 from detkit.inference import onnx_runtime
 from detkit.models.network import Network
 from detkit.models.presets import PRESETS
 from detkit.models.spec import Architecture, Card, Preprocessing
+from detkit.shipping import agreement, export
+from detkit.shipping.export import export_onnx
 
 
 @pytest.fixture(scope="module")
@@ -30,9 +31,10 @@ def exported(model, tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("task", "name"),
-    [("detect", "accurate"), ("detect", "fast"), ("detect", "ssmd"), ("largest", "accurate"), ("largest", "classic")],
+    [("detect", "fast"), ("detect", "ssmd"), ("largest", "accurate"), ("largest", "classic")],
 )
 def test_every_model_exports_with_a_dynamic_batch(task, name):
+    """The default detector is in test_runtimes.py."""
     torch.manual_seed(0)
     preset = PRESETS[task][name]
     architecture = Architecture(
@@ -59,7 +61,7 @@ def test_a_tie_between_cells_does_not_fail_the_check(seed):
     rounded.head.out.register_forward_hook(lambda layer, _, out: out * (1 + 1e-6 * torch.randn_like(out)))
     images = np.zeros((3, 64, 96, 3), np.uint8)
     assert not np.allclose(rounded.detect(images), network.detect(images), atol=0.5)
-    export._check_detections(network, Detector(card, rounded.detect), images)
+    agreement.check_detections(network, rounded.detect, images)
 
 
 def test_a_head_that_no_card_describes_is_exported_as_it_is(monkeypatch):
@@ -130,9 +132,32 @@ def test_the_manuals_script_follows_the_saved_range(exported, data, name, mode, 
     check_the_manuals_script("deep.onnx", name, *(["imagecodecs"] if mode == "L" else []))
 
 
+def graph_of(exported):
+    """Stands in for tracing, which is slow."""
+    graph = onnx.load(exported)
+    del graph.metadata_props[:]
+    return graph
+
+
+def test_data_judges_the_file_that_is_written(model, exported, scenes, monkeypatch, cli, refused):
+    monkeypatch.setattr(export, "traced", lambda *arguments: graph_of(exported))
+    assert "has none" in refused("export", model, "m.onnx", "--int8")
+
+    def blinded(graph):
+        for weight in graph.graph.initializer:
+            if len(weight.dims) == 4:
+                weight.raw_data = bytes(len(weight.raw_data))
+        return graph
+
+    monkeypatch.setattr(export, "in_eight_bits", blinded)
+    assert "Not written: the file has AP 0.0" in refused("export", model, "m.onnx", "--int8", "--data", scenes)
+    assert not list(Path().iterdir())
+    status, _, notes = cli("export", model, "m.onnx", "--data", scenes)
+    assert status == 0 and re.search(r"AP (\S+) against the model's \1, on 5 images", notes)
+
+
 def test_a_file_that_differs_from_the_model_is_not_written(model, exported, monkeypatch):
-    monkeypatch.setattr(export, "_traced", lambda network, images: onnx.load(exported))
-    monkeypatch.setattr(export, "Detector", type("Loader", (), {"load": lambda path: Detector.load(exported)}))
+    monkeypatch.setattr(export, "traced", lambda *arguments: graph_of(exported))
     detector = Detector.load(model)
     detector.network.head.out.bias.data += 0.3
     with pytest.raises(DetkitError, match="does not match"):
@@ -145,7 +170,7 @@ def test_raw_outputs_that_differ_are_refused_even_where_every_detection_is_a_tie
     file.graph.output.append(file.graph.output[0])  # in the place of the head's boxes
     images = np.zeros((1, *network.card.preprocessing.size_wh[::-1], 3), np.uint8)
     with pytest.raises(DetkitError, match="outputs differ"):
-        export._check_raw_outputs(network, file, images)
+        agreement.check_raw_outputs(network, file, images)
 
 
 def test_damaged_and_foreign_files(exported, model, refused):
