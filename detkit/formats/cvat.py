@@ -107,7 +107,17 @@ def write_cvat(data: Dataset, out: Path) -> None:
     labels = SubElement(project, "labels")
     for name in data.classes:
         SubElement(SubElement(labels, "label"), "name").text = name
-    for name, split in data.splits.items():
+    tasks = SubElement(project, "tasks")
+    for id, (name, split) in enumerate(data.splits.items(), 1):
+        task = SubElement(tasks, "task")
+        for tag, value in {
+            "id": id,
+            "name": name,
+            "size": len(split),
+            "mode": "annotation",
+            "subset": name,
+        }.items():
+            SubElement(task, tag).text = str(value)
         in_frame_order = sorted(split, key=lambda sample: sample.path.name)
         xml.extend(_as_xml(sample, frame, name) for frame, sample in enumerate(in_frame_order))
     write_xml(xml, out / "annotations.xml")

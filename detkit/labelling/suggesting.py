@@ -51,7 +51,7 @@ def _labelled_in(source: Any) -> list[str]:
     if isinstance(source, str | os.PathLike):
         path = os.path.expanduser(source)
         files = list(walk(path)) if os.path.isdir(path) else [path]
-        if all(map(_is_photo, files)) or os.path.exists(os.path.join(path, UNCHECKED_FILE)):
+        if all(map(_is_photo, files)) or UNCHECKED_FILE in map(os.path.basename, files):
             return _photos_in(path) if files else []
         source = read_dataset(path, valid_fraction=0)
     kinds = {problem.kind for problem in getattr(source, "problems", [])}

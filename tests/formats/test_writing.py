@@ -96,7 +96,9 @@ def test_a_crowd_becomes_no_object(format, capsys):
 def test_label_studio_gets_a_model_s_boxes_as_predictions(capsys):
     file = coco({"a b.jpg": [["cat", -20, 10, 80, 60]], "empty.jpg": [], "checked.jpg": [DOG]})
     file["annotations"][0]["score"] = 0.75
-    data = read_dataset(make({"a.json": file} | dict.fromkeys(["a b.jpg", "empty.jpg", "checked.jpg"])), valid_fraction=0)
+    data = read_dataset(
+        make({"a.json": file} | dict.fromkeys(["a b.jpg", "empty.jpg", "checked.jpg"])), valid_fraction=0
+    )
     guessed, empty, checked = json.loads((write_dataset(data, "out", "label_studio") / "train.json").read_text())
     assert "1 box clipped" in capsys.readouterr().err
     assert guessed["data"] == {"image": "/data/local-files/?d=images/train/a%20b.jpg"}
@@ -113,6 +115,7 @@ def test_cvat_gets_a_project_with_a_subset_for_each_split():
     data = replace(data, splits={"train": data.train[:2], "valid": data.train[2:]})
     xml = ElementTree.parse(write_dataset(data, "out", "cvat") / "annotations.xml")
     assert xml.findtext("meta/project/subsets") == "train\nvalid"
+    assert [task.findtext("subset") for task in xml.iterfind("meta/project/tasks/task")] == ["train", "valid"]
     frames = [(image.get("subset"), image.get("id"), image.get("name")) for image in xml.iterfind("image")]
     assert frames == [("train", "0", "a.png"), ("train", "1", "b.png"), ("valid", "0", "c.png")]
     assert all(Path("out/images", subset, name).is_file() for subset, _, name in frames)
