@@ -75,7 +75,7 @@ def _add_training(train: argparse.ArgumentParser) -> None:
     add_tiles(train, "on if objects would shrink to specks")
     add("--anchors", choices=["kmeans"], help="for ssmd: five anchors from the data")
     add("--scale", type=_scale, help="for the largest object: the weight of cross-entropy, 20 or 'auto'")
-    add("--teacher", metavar="MODEL", help="a trained model that labels more images for this one")
+    add("--teacher", metavar="MODEL", help="a model to learn from; 'accurate' trains one first, in half the time")
     add("--unlabelled", metavar="DIR", help="images for the teacher to label")
     add("--skip-unreadable", action="store_true", help="leave out images that cannot be decoded")
 

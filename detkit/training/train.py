@@ -34,8 +34,8 @@ from .dls import detection_task, largest_object_task
 from .learner import BoxLearner
 from .loaders import BoxLoaders, Task
 from .migrations import RECORDED_PARTS, earlier_tile, is_earlier, recorded_backbone, recorded_parts
-from .run_folder import CHECKPOINT_FILE, Run
-from .teaching import with_teaching
+from .run_folder import CHECKPOINT_FILE, TEACHER_FOLDER, Run
+from .teaching import commenting_teacher, teaching_callbacks, with_teaching
 from .time_plan import Plan, plan_time, time_slices
 
 # %% ../../nbs/training/24_train.ipynb #7a2f3c35
@@ -225,6 +225,23 @@ def _fit(learn: BoxLearner, options: Options, run: Run, end: float | None, cbs: 
         note(f"Skipped {counted(learn.finite_steps.skipped, 'step')} whose loss or gradient was not finite.")
     return checkpoints.rows[checkpoints.best or 0]
 
+# %% ../../nbs/training/24_train.ipynb #54c401c4
+def _with_own_teacher(data: Dataset, options: Options, run: Run, skip_unreadable: bool) -> Options:
+    if options.teacher != "accurate":
+        return options
+    Blueprint(task=options.task, model=options.model, backbone=options.backbone)  # refuses a slip before the wait
+    shared = {name: getattr(options, name) for name in ("seed", "size", "augment", "mirror", "recolour", "tile")}
+    folder, minutes = run.folder / TEACHER_FOLDER, options.minutes and options.minutes / 2
+    note(f"First training the teacher, in {folder}.")
+    train_model(data, folder, run.resume, skip_unreadable, minutes=minutes, **shared)
+    return replace(options, teacher=os.fspath(folder))
+
+# %% ../../nbs/training/24_train.ipynb #a495f0fc
+def _at_size_of(teacher: Network | None, task: Task, options: Options) -> Task:
+    if teacher is None or task.size or options.model != "fast" or teacher.card.preprocessing.tile != task.tile:
+        return task
+    return replace(task, size=max(teacher.card.preprocessing.size_wh))
+
 # %% ../../nbs/training/24_train.ipynb #9f5e3aa7
 def train_model(
     data: Any,  # A `Dataset`, or anything that `read_dataset` takes
@@ -243,14 +260,18 @@ def train_model(
     with run.claimed():
         settings = asdict(options) | {"processes": process_count()}
         run.refuse_changes("options", settings)
-        task = _task(data if isinstance(data, Dataset) else read_dataset(data), options, run, skip_unreadable)
+        data = data if isinstance(data, Dataset) else read_dataset(data)
+        options = _with_own_teacher(data, options, run, skip_unreadable)
+        task = _task(data, options, run, skip_unreadable)
         facts = {"the list of classes": task.classes}
         facts |= _fingerprint("train", task.train) | _fingerprint("valid", task.valid)
         run.refuse_changes("data", facts)
         if "result" in run.record:
             note(f"The run in {run.folder} has already finished.")
         else:
-            learn, made = _learner(task, options, run, end)
+            teacher = commenting_teacher(options.teacher) if options.teacher else None
+            learn, made = _learner(_at_size_of(teacher, task, options), options, run, end)
+            learn.add_cbs(teaching_callbacks(learn.network, teacher))
             run.note_down(options=settings, data=facts, **made)
             run.note_down(result=_fit(learn, options, run, end, cbs))
         if is_first_process():

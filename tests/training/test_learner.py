@@ -145,7 +145,8 @@ def test_going_on_from_a_model_keeps_the_classes_that_stay(data, model):
     changed = replace(
         data, classes=classes, splits={name: split.renumbered(classes) for name, split in data.splits.items()}
     )
-    old, new = Detector.load(model), Detector.from_learner(detection_learner(detection_dls(changed), model))
+    network = detection_learner(detection_dls(changed), model).network.eval()
+    old, new = Detector.load(model), Detector(network.card, network.detect)
     before, after = (each.predict(data.train[0].path, threshold=0.3) for each in (old, new))
     before = before[before.ids != 0]
     assert (
