@@ -6,9 +6,9 @@
 __all__ = ['CyclicalLR', 'Dataset', 'DetectionInterpretation', 'Detector', 'DetkitError', 'Labeller', 'Mirror', 'Mosaic',
            'Objects', 'Recolour', 'Split', 'WithBoxes', 'ZoomAndShift', 'check_dataset', 'default_augmentation',
            'detection_dls', 'detection_learner', 'draw', 'evaluate', 'export_onnx', 'image_grid', 'largest_object_dls',
-           'largest_object_learner', 'largest_objects', 'load_image', 'make_scene', 'make_scenes', 'read_dataset',
-           'scaled_boxes', 'score_detections', 'side_by_side', 'suggest', 'train_model', 'write_dataset',
-           'write_predictions', 'write_report']
+           'largest_object_learner', 'largest_objects', 'load_image', 'make_scene', 'make_scenes', 'push_model',
+           'read_dataset', 'scaled_boxes', 'score_detections', 'side_by_side', 'suggest', 'train_model',
+           'write_dataset', 'write_predictions', 'write_report']
 
 # %% ../nbs/63_all.ipynb #40288872
 # ruff: noqa: F401
@@ -26,11 +26,12 @@ from .data.scenes import make_scene, make_scenes
 from .dataset import largest_objects, read_dataset, scaled_boxes
 from .detector import Detector
 from .formats.convert import write_dataset
-from .inference.onnx_export import export_onnx
 from .inference.outputs import write_predictions
 from .labelling.labeller import Labeller
 from .labelling.suggesting import suggest
 from .metrics import score_detections
+from .shipping.export import export_onnx
+from .shipping.push import push_model
 from .training.building import detection_learner, largest_object_learner
 from .training.dls import detection_dls, largest_object_dls
 from .training.train import train_model
@@ -66,6 +67,7 @@ _all_ = [
     "load_image",
     "make_scene",
     "make_scenes",
+    "push_model",
     "read_dataset",
     "scaled_boxes",
     "score_detections",

@@ -49,6 +49,8 @@ website:
         contents: inference/*
       - section: detkit.analysis
         contents: analysis/*
+      - section: detkit.shipping
+        contents: shipping/*
       - section: detkit.training
         contents: training/*
       - section: detkit.labelling
