@@ -9,13 +9,15 @@ __all__ = ['STEPS', 'Proposer']
 from math import ceil
 from typing import Any
 
-import msgspec
 import numpy as np
 import torch
+from msgspec.structs import replace
 
+from ..analysis.calibration import stacked_classes
 from ..data.few_photos import UNVALIDATED_THRESHOLD
 from ..data.samples import Dataset, Split
 from ..detector import Detector
+from ..models.spec import OneLabel
 from ..training.building import detection_learner
 from ..training.dls import detection_dls
 
@@ -32,7 +34,7 @@ class Proposer:
         self._planned_for = 0  # photos
 
     def _load(self, labelled: Split) -> None:
-        token = labelled.take([labelled.counts.argmax()])  # a learner must validate on something; nobody looks
+        token = labelled.take([int(labelled.counts.argmax())])  # a learner must validate on something
         data, before = Dataset(list(labelled.classes), {"train": labelled, "valid": token}), self._learn
         self.seed += 1  # other batches each time
         if len(labelled) < 2 * self._planned_for:
@@ -50,8 +52,9 @@ class Proposer:
         batches.repeats = ceil(self.steps / len(batches))
         with learn.no_bar(), learn.no_logging():
             learn.fit_one_cycle(1, learn.lr, div=10, pct_start=0.15, moms=(0.9,) * 3, reset_opt=True)
-        card = msgspec.structs.replace(learn.network.card, threshold=UNVALIDATED_THRESHOLD)
-        return Detector(card, self._detect, learn.network.eval())
+        network, rule = learn.network.eval(), OneLabel(stacked=stacked_classes(labelled))
+        network.card = replace(network.card, threshold=UNVALIDATED_THRESHOLD, calibration=None, one_label=rule)
+        return Detector(network.card, self._detect, network)
 
     def _detect(self, images: np.ndarray) -> np.ndarray:
         cache = self._learn.feature_cache
