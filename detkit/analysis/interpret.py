@@ -109,8 +109,8 @@ class DetectionInterpretation(Scores):
     @classmethod
     def from_learner(cls, learn: Any, ds_idx: int = 1) -> Self:
         """Run a learner on its validation images, or with `ds_idx=0` on its training images."""
-        threshold = learn.current_card().threshold
-        return cls(*learn.truth_and_found(ds_idx), threshold)
+        truth, found = learn.truth_and_found(ds_idx)
+        return cls(truth, found, learn.current_card().threshold)
 
     @cached_property
     def scores(self) -> dict[str, Any]:

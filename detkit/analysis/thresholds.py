@@ -33,7 +33,7 @@ def score_at(truth: Split, found: Sequence[Objects], threshold: float) -> dict[s
         counted += found_counts
         right += np.bincount(kept.ids[hits], minlength=len(wanted))
         miscounted += np.abs(found_counts - true_counts)
-    ids = {truth.classes[id]: id for id in np.flatnonzero(wanted + counted)}
+    ids = {truth.classes[id]: id for id in np.flatnonzero(wanted + counted).tolist()}
     return {
         "threshold": float(threshold),
         "precision": _ratio(right.sum(), counted.sum()),

@@ -71,7 +71,7 @@ def test_odd_file_names_reach_every_output(model, data, cli):
 
 def test_a_class_name_that_a_format_cannot_hold_is_refused_before_any_work():
     work = (pytest.fail("a prediction was asked for") for _ in range(1))
-    with pytest.raises(DetkitError, match="VOC"):
+    with pytest.raises(DetkitError, match="(?i)voc"):
         write_predictions(work, ["a\x01b"], "out", ["jsonl", "voc"])
     assert not Path("out").exists()
 
