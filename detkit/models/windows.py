@@ -84,7 +84,7 @@ class WindowAttention(nn.Module):
 def attend_in_windows(model: Any, longest: int) -> None:
     """Make all blocks of a timm `model` but the last attend in windows of at most `longest` cells a side."""
     for block in getattr(model, "blocks", []):
-        attention = getattr(block, "attn", None)
+        attention: Any = getattr(block, "attn", None)
         if type(attention) is not Attention or len(list(attention.parameters())) != 4:  # two weights and two biases
             return
         rows, columns = model.patch_embed.grid_size

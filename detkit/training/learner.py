@@ -275,10 +275,9 @@ class _Usable(_Tunable):
             return self.network.card
         if validate and self.scorer.weights != checksum(self.network.learned_state()):
             self.validate()
-        card = self.network.card
         if not self.box_dls.task.held_out:  # the training images' own best threshold is far too high
-            return msgspec.structs.replace(card, threshold=UNVALIDATED_THRESHOLD)
-        return msgspec.structs.replace(card, threshold=self.scorer.scores.get("threshold") or card.threshold)
+            return msgspec.structs.replace(self.network.card, threshold=UNVALIDATED_THRESHOLD)
+        return self.network.card
 
     def predict(self, item: Any, threshold: float | None = None) -> Any:
         """What `Detector.predict` gives: objects in pixels of the original image."""

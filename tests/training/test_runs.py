@@ -161,6 +161,14 @@ def test_runs_of_0_2_and_0_3_resume_whole_on_the_split_that_they_began_with(name
     assert ours[:, 1] == pytest.approx(theirs[:, 1], rel=0.1)  # the loss goes on from where it was
 
 
+def test_a_run_of_0_4_resumes_with_the_head_and_the_split_that_it_began_with():
+    shutil.copytree(FIXTURES / "run_v4", "m")
+    train_model(make_crops(), "m", resume=True, **OPTIONS["run_v3"])
+    ours, theirs = (np.loadtxt(path, delimiter=",", skiprows=1) for path in ("m/history.csv", FIXTURES / "run_v4_finished.csv"))  # fmt: skip
+    assert ours[:, 1:3] == pytest.approx(theirs[:, 1:3], rel=0.05)  # both losses
+    assert json.loads(Path("m/run.json").read_text())["parts"]["head_options"]["width"] == 64
+
+
 def test_a_side_file_that_is_open_elsewhere_does_not_end_the_run(data, monkeypatch, capsys):
     replace_file = os.replace
 
