@@ -1,8 +1,9 @@
 """How many suggested photos teach as much as 100 random ones: python benchmarks/choosing.py DATA...
 
 The true labels play the user, who labels 20 photos a round out of a pool of 320 that each seed draws. After each
-round the default head is trained from its start, for a fixed number of steps on one view of small images, and scored
-on 130 validation images. Figures are medians over the seeds.
+round the default head is trained from its start, on one view of small images, and scored on 130 validation images.
+--steps is for 60 photos, and grows with the root of their number, as the default schedule does.
+Figures are medians over the seeds.
 """
 
 import argparse
@@ -37,11 +38,12 @@ class Game:
         head, indices = self.network.head.train(), [self.index[path] for path in photos]
         head.load_state_dict(self.start)
         torch.manual_seed(seed)
+        steps = round(self.steps * (len(photos) / 60) ** 0.5)
         loss, optimiser = head.make_loss(), torch.optim.AdamW(head.parameters(), weight_decay=0.5, fused=True)
-        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 8e-3, total_steps=self.steps)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 8e-3, total_steps=steps)
         rng, items = np.random.default_rng(seed), [self.source.resized(index) for index in indices]
-        order = np.concatenate([rng.permutation(len(items)) for _ in range(1 + self.steps * BATCH // len(items))])
-        for batch in order[: self.steps * BATCH].reshape(-1, BATCH):
+        order = np.concatenate([rng.permutation(len(items)) for _ in range(1 + steps * BATCH // len(items))])
+        for batch in order[: steps * BATCH].reshape(-1, BATCH):
             images, targets = collate([items[i] for i in batch])
             loss(self.network(images), targets).backward()
             torch.nn.utils.clip_grad_norm_(head.parameters(), 5)
