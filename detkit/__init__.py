@@ -2,7 +2,7 @@
 
 import warnings
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 # Importing fastai raises this, and there is nothing that a user can do about it.
 warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated", FutureWarning)
