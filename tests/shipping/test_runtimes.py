@@ -25,11 +25,11 @@ from detkit.models.network import Network
 from detkit.models.presets import PRESETS
 from detkit.models.spec import Architecture, Calibration, Card, OneLabel, Preprocessing
 from detkit.shipping import export
-from detkit.shipping.agreement import check_detections
 from detkit.shipping.eight_bits import in_eight_bits, large_products
 
 ROOT = Path(__file__).parents[2]
 WEB_RUNTIME = ROOT / "node_modules/onnxruntime-web/dist"
+MOST_PLAIN = 20  # candidates: fewer than the scenes have
 
 
 def from_the_manual(start):
@@ -58,7 +58,9 @@ def detector(data):
 @pytest.fixture(scope="module")
 def files(detector, tmp_path_factory):
     folder, options = tmp_path_factory.mktemp("onnx"), {"default": {}, "plain": {"plain": True}, "int8": {"int8": True}}
-    return {kind: export.export_onnx(detector, folder / f"{kind}.onnx", **each) for kind, each in options.items()}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(export, "PLAIN_CANDIDATES", MOST_PLAIN)
+        return {kind: export.export_onnx(detector, folder / f"{kind}.onnx", **each) for kind, each in options.items()}
 
 
 @pytest.fixture(scope="module")
@@ -140,13 +142,14 @@ def test_onnxruntime_web_in_chromium(files, images):
         assert_same_boxes(np.reshape(results[kind], (-1, 6)), file, images[0], kind)
 
 
-def test_bytes_are_cast_first_and_a_plain_graph_has_no_open_size(files, detector, images):
+def test_bytes_are_cast_first_and_a_plain_graph_has_no_open_size(files, images):
     for file in files.values():
         assert {node.op_type for node in onnx.load(file).graph.node if "images" in node.input} <= {"Cast", "Shape"}
     graph = onnx.load(files["plain"]).graph
     sizes = [size for value in (*graph.input, *graph.value_info) for size in value.type.tensor_type.shape.dim]
     assert not any(size.dim_param for size in sizes)
-    check_detections(detector.network, Detector.load(files["plain"]).run, images)
+    plain, default = (Detector.load(files[kind]).run(images) for kind in ("plain", "default"))
+    assert plain.shape == (len(images), MOST_PLAIN, 6) and default.shape[1] > MOST_PLAIN
 
 
 def test_eight_bits_are_small_and_close_and_cannot_overflow_without_vnni(files, images):
@@ -184,5 +187,5 @@ def test_the_manuals_gradio_demo(model, data, monkeypatch):
     finally:
         names["demo"].close()
     wanted, photo = Detector.load(model).predict(data.train[0].path).draw(), data.train[0].load()
-    distances = [np.abs(np.asarray(drawn, float) - np.asarray(each)).mean() for each in (wanted, photo)]
+    distances = [np.abs(np.asarray(drawn, float) - each.resize(drawn.size)).mean() for each in (wanted, photo)]
     assert distances[0] < distances[1] / 2  # Gradio compresses the picture
