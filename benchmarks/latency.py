@@ -1,4 +1,4 @@
-"""Models as ONNX files and YOLO26, side by side on one core: their latency, and AP against it. It needs an idle machine.
+"""The latency and AP of models as ONNX files, beside YOLO26 on one core. It needs an idle machine.
 
 Latency is the median time of a file in ONNX Runtime, on validation images at its own size. detkit's files include
 decoding and suppression. The peers are untrained, which does not affect their time, so they have no AP.

@@ -94,10 +94,15 @@ def test_predict_fine_tune_save_and_load(kind, data, cli):
     assert np.allclose(Detector.load("model").predict(photo, 0).scores, learn.predict(photo, 0).scores, atol=1e-4)
 
 
-@pytest.mark.parametrize("kind", ["detr", pytest.param("rt_detr_v2"), pytest.param("d_fine")])
-def test_a_hub_detector_exports(kind, data, cli):
-    saved(kind, SQUARE)
-    assert cli("export", "hf:hub", "m.onnx")[0] == 0
+def test_a_hub_detector_exports(data, cli):
+    """Tracing is slow, so one kind stands for all: it has attention, sampling, chosen queries and assertions."""
+    model = saved("rt_detr_v2", SQUARE)
+    for layer in model.modules():  # as they start, the features vanish and all the queries tie
+        if isinstance(layer, torch.nn.Conv2d):
+            torch.nn.init.kaiming_normal_(layer.weight)
+    model.save_pretrained("hub")
+    status, _, errors = cli("export", "hf:hub", "m.onnx")
+    assert status == 0, errors
     ours, theirs = (Detector.load(each).predict(data.valid[0].path, 0) for each in ("hf:hub", "m.onnx"))
     assert len(ours) and np.allclose(ours.scores, theirs.scores, atol=1e-4)
 

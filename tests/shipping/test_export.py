@@ -54,7 +54,7 @@ def test_a_tie_between_cells_does_not_fail_the_check(seed):
     torch.manual_seed(seed)
     preset = PRESETS["detect"]["fast"]
     architecture = Architecture("fast", preset.head, TINY, preset.strides, preset.head_options)
-    network = Network(card := Card("detect", ["a", "b"], architecture, Preprocessing(96, 64), 0.25)).eval()
+    network = Network(Card("detect", ["a", "b"], architecture, Preprocessing(96, 64), 0.25)).eval()
     network.full_precision = True
     network.head.out.weight.data *= 1e-3
     rounded = copy.deepcopy(network)
