@@ -57,8 +57,7 @@ class DenseOutput(NamedTuple):
     logits: Tensor  # (B, N, C)
     cells: Tensor  # (B, N, D) features
     edges: Tensor  # (4, 8, B, 2h, 2w) the fine map
-    pixels: Tensor | None = None  # (B, 3, H, W) around 0, and
-    detail: Tensor | None = None  # (B, fine, 2h, 2w) the stem's map: both for the look inside
+    seen: tuple[Tensor, ...] = ()  # for the look inside: (B, 3, H, W) pixels around 0, and the stem's map
 
 # %% ../../nbs/models/11_dense.ipynb #e19545ff
 def drop_copies(boxes: Tensor, scores: Tensor, table: CellTable) -> Tensor:
@@ -89,7 +88,7 @@ def refine_candidates(raw: DenseOutput, places: Tensor, refiner: EdgeRefiner, lo
 def rescore_candidates(raw: DenseOutput, places: Tensor, classes: Tensor, boxes: Tensor, look: InsideLook) -> Tensor:
     """The (B, K) scores for `classes` of the cells at `places`, after a look inside their (B, K, 4) `boxes`."""
     scores = take(raw.logits, places).sigmoid()
-    logits = look(boxes.flatten(0, 1), _image_numbers(places), raw.pixels, raw.detail)
+    logits = look(boxes.flatten(0, 1), _image_numbers(places), *raw.seen)
     return second_opinion(scores, logits.view(scores.shape)).gather(2, classes[..., None])[..., 0]
 
 # %% ../../nbs/models/11_dense.ipynb #ec9fda19
@@ -143,7 +142,7 @@ class DenseHead(Head):
         self.out.bias = nn.Parameter(torch.cat([torch.full((4,), 1.3), torch.full((class_count,), -4.6)]))
 
     def forward(self, images: Tensor, maps: list[Tensor]) -> DenseOutput:
-        pixels = _centred_pixels(images) if self.inside or not self.first else None
+        pixels = _centred_pixels(images) if self.inside or not self.first else images
         detail = self.stem(maps[0] if self.first else pixels)
         cells = self.trunk(self.merge(maps[self.first :]) + self.down(detail))
         mix, to_edges = self.edges
@@ -153,7 +152,8 @@ class DenseHead(Head):
         distances, logits = raw[..., BOX], raw[..., BOX.stop :]
         if self.finer:
             distances, logits, cells = self.finer(fine, distances, logits, cells)
-        return DenseOutput(self.boxes(distances), logits, cells, edges.float().contiguous(), pixels, detail)
+        seen = (pixels, detail) if self.inside else ()
+        return DenseOutput(self.boxes(distances), logits, cells, edges.float().contiguous(), seen)
 
     def boxes(self, raw: Tensor) -> Tensor:
         """Rough boxes from (..., N, 4) outputs."""
@@ -232,7 +232,7 @@ def inside_loss(look: InsideLook, raw: DenseOutput, positives: Positives) -> tup
     """For each positive, the cross-entropy of the look inside its object, and its weight."""
     truth, classes = positives.target[:, BOX], positives.target[:, TRUE_CLASS].long()
     boxes = spoil(truth, truth).lerp(truth, 0.3) if look.training else truth
-    logits = look(boxes, positives.image, raw.pixels, raw.detail)
+    logits = look(boxes, positives.image, *raw.seen)
     classmates = (classes[:, None] == classes).sum(1)
     return F.cross_entropy(logits, classes, reduction="none", label_smoothing=0.1), 1 / classmates
 

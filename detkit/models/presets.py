@@ -53,6 +53,7 @@ class Preset:
     tuning_share: float = 1 / 4  # of `lr`, once everything trains
     backbone_share: float = 1 / 40  # of the head's rate, for the backbone's last group
     group_decay: float = 1 / 2  # from each group to the one before it
+    warm_up: float = 0.3  # the share of that stage in which the rates climb
     mosaic: bool = False  # whether it then learns from mosaics
     staged: bool = False  # whether it trains unasked, given a GPU or the minutes
 
@@ -94,6 +95,7 @@ _DETECT = {
         window=64,
         lr=8e-3,
         wd=0.5,
+        warm_up=0.15,
         mosaic=True,
         staged=True,
     ),

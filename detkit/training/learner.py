@@ -244,7 +244,7 @@ class _Tunable(_Trainable):
         train = self.dls.train
         before, train.bs = train.bs, self._tuning_bs()
         try:
-            self.fit_one_cycle(epochs, rates, cbs=cbs, **{"pct_start": 0.15, "div": 5.0} | options)
+            self.fit_one_cycle(epochs, rates, cbs=cbs, **{"pct_start": self.preset.warm_up, "div": 5.0} | options)
         finally:
             train.bs = before
             self.use_mosaics(False)
@@ -255,7 +255,7 @@ class _Tunable(_Trainable):
         base_lr: float | None = None,  # The head's rate in the first stage. Default: the learner's
         freeze_epochs: int | None = None,  # Of the first stage. Default: until the head is good
         lr_mult: float | None = None,  # As in fastai. Default: rates that suit the backbone
-        pct_start: float = 0.15,  # This and `div` shape the second stage's cycle
+        pct_start: float | None = None,  # This and `div` shape the second stage's cycle
         div: float = 5.0,
         **options: Any,  # For both stages, such as `cbs` and `wd`
     ) -> None:
@@ -265,7 +265,7 @@ class _Tunable(_Trainable):
         if epochs:
             lr = self.tuning_rate(epochs, base_lr)
             rates = slice(lr / lr_mult, lr) if lr_mult else lr
-            self.fit_everything(epochs, rates, pct_start=pct_start, div=div, **options)
+            self.fit_everything(epochs, rates, pct_start=pct_start or self.preset.warm_up, div=div, **options)
 
 # %% ../../nbs/training/13_learner.ipynb #2c316b7a
 class _Usable(_Tunable):

@@ -100,7 +100,7 @@ def _zoom_for(spare: float, longest: int, ample: int) -> float:
     return float(np.clip(spare ** (1 / _growth(spare)), min(1, _SMALLEST_SIDE / longest), max(1, ample / longest)))
 
 # %% ../../nbs/training/22_time_plan.ipynb #ea3ad33a
-FEATURE_SHARE = 0.6  # the head then gets about 12 passes over the images, and gains little from more
+FEATURE_SHARE = 0.5  # the head then gets about seven passes over each view, and gains little from more
 
 
 def plan_frozen(task: Task, speed: Speed, seconds: float, views: int | None, sides: tuple[int, int] | None) -> Plan:
@@ -129,7 +129,7 @@ def plan_stages(task: Task, speed: Speed, seconds: float, bs: int, views: int | 
     """The plan for a head and then its backbone, in batches of `bs`. None if the time is too short for it."""
     train, valid, views = len(task.train), _validation_images(task, seconds), views or 1
     epochs = max(_HEAD_EPOCHS, min(30, 2000 // train))
-    first_stage = train * speed.training * (views + epochs / 8) + valid * speed.validating
+    first_stage = train * speed.training * (views + epochs / 7) + valid * speed.validating
     forward_passes = (seconds * process_count() - first_stage) / speed.validating / train
     frozen = 2 if forward_passes < 20 else 1 if forward_passes < 150 else 0  # of four groups
     passes = 0.9 * forward_passes / (3.3 - frozen / 2)  # validating takes the rest

@@ -171,7 +171,7 @@ def test_a_head_that_cannot_work_is_refused_at_once(data, options, cause):
 @pytest.mark.parametrize(
     "edit",
     [
-        lambda head: head.trunk.append(nn.Conv2d(64, 64, 1)),
+        lambda head: head.trunk.append(nn.Conv2d(96, 96, 1)),
         lambda head: head.trunk.append(nn.Tanh()),
         lambda head: setattr(head, "looks", 0),
     ],

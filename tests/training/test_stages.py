@@ -98,7 +98,7 @@ def test_a_timed_run_gives_the_rest_of_its_time_to_the_backbone_and_resumes_ther
     for module in ("detkit.callbacks", "detkit.training.train"):
         monkeypatch.setattr(f"{module}.time", type("Clock", (), {"monotonic": lambda: clock[0]}))
     monkeypatch.setattr(train, "plan_time", lambda *arguments: Plan(8, 5, 64, 1, 2, tuning_epochs=2, tuning_passes=4))
-    options = {"backbone": "resnet18", "size": 64, "minutes": 1, "resume": True, "cbs": [Tick()]}
+    options = {"backbone": "mobilenetv3_small_100.lamb_in1k", "size": 64, "minutes": 1, "resume": True, "cbs": [Tick()]}
     with pytest.raises(KeyboardInterrupt):
         train_model(data, "m", **options)
     assert [trains for _, trains in positions] == [False] * 2 + [True] * 12
@@ -123,7 +123,7 @@ def test_any_linear_code_explains_a_teacher_and_weights_say_where():
     assert unexplained(ours, theirs, first_half) < 1e-3 and unexplained(ours, theirs, 1 - first_half) > 0.9
 
 
-def test_a_student_learns_a_teachers_answers_without_any_labels(data, model, precision):
+def test_a_student_learns_a_teachers_answers_without_any_labels(data, model):
     teacher, learn = Detector.load(model).network, learner(data, size=128, bs=8, augment=False)
     learn.loss_func = lambda raw, targets: 0 * raw.logits.sum()
     images, _ = learn.dls.valid.new(learn.dls.train.dataset, bs=8).one_batch()
