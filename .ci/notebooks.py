@@ -30,6 +30,7 @@ def small(outputs: list[nbformat.NotebookNode]) -> list[nbformat.NotebookNode]:
     kept = []
     for output in outputs:
         data = output.get("data", {})
+        data.pop("application/vnd.jupyter.widget-view+json", None)  # a stored widget has no model behind it
         if "image/png" in data:
             picture, jpeg = Image.open(io.BytesIO(base64.b64decode(data["image/png"]))), io.BytesIO()
             picture.convert("RGB").save(jpeg, "JPEG", quality=75)
