@@ -96,7 +96,8 @@ class PlainProgress(tqdm):
             return
         self.due = elapsed + min(elapsed, 600)
         layout = "{percentage:.0f}%, {elapsed} gone, {remaining} left" if self.total else "{n:,} done, {elapsed} gone"
-        line = self.format_meter(**self.format_dict | {"bar_format": "{desc}: " + layout, "ncols": None})
+        fields: dict[str, Any] = {**self.format_dict, "bar_format": "{desc}: " + layout, "ncols": None}
+        line = self.format_meter(**fields)
         print(line, file=self.fp, flush=True)
 
     def clear(self, nolock: bool = False) -> None:

@@ -203,7 +203,7 @@ def test_what_fastai_reads():
 def test_lists_that_do_not_line_up():
     with pytest.raises(DetkitError, match="images: 3, boxes: 3, labels: 2"):
         read_dataset((NAMES, BOXES, LABELS[:2]))
-    for source in (NAMES, 7, None):
+    for source in (7, None, [1, 2]):
         with pytest.raises(DetkitError, match="parallel lists"):
             read_dataset(source)
     data = read_dataset((NAMES, BOXES, [["cat"], ["dog"], []]), images=make(dict.fromkeys(NAMES)))

@@ -17,7 +17,7 @@ from PIL import Image
 from detkit.dataset import read_dataset
 
 CLASSES = ["<b>cat</b> & co", '<img src=x onerror="window.ran=1">']
-PATIENCE = 180  # seconds, on a busy machine
+PATIENCE = 90  # seconds, on a busy machine
 RED = [600, 800, 1800, 2000]  # in the upright 3024 x 4032 photo
 CELLS = [
     f"from detkit.labelling.labeller import Labeller\nLabeller('photos', 'labels', {CLASSES!r}, assist=False)",
@@ -66,7 +66,7 @@ def notebook(chromium, tmp_path):
             page = chromium.new_page(viewport={"width": 1200, "height": 1100})
             page.set_default_timeout(1000 * PATIENCE)
             page.goto(f"{url}doc/tree/label.ipynb?token={token}")
-            page.wait_for_selector('.jp-Notebook-ExecutionIndicator[data-status="idle"]')
+            page.get_by_text("| Idle").wait_for()
             yield page
         finally:
             server.terminate()
@@ -86,8 +86,13 @@ class User:
 
     def __init__(self, page, cell):
         self.page, self.cell = page, page.locator(".jp-CodeCell").nth(cell)
-        self.cell.locator(".cm-content").click()
-        page.keyboard.press("Control+Enter")
+        deadline = time.monotonic() + PATIENCE
+        while not (prompt := self.cell.locator(".jp-InputPrompt").inner_text().strip("[ ]:\n")).isdigit():
+            assert time.monotonic() < deadline, f"the cell did not run, and its prompt is '{prompt}'"
+            if prompt != "*":  # not yet run, or dropped by a kernel that was still starting
+                self.cell.locator(".cm-content").click()
+                page.keyboard.press("Control+Enter")
+            page.wait_for_timeout(500)
         self.sees("1 of")
         self.cell.locator(".detkit-labeller").evaluate("widget => widget.scrollIntoView({block: 'center'})")
 

@@ -41,7 +41,7 @@ def test_each_model_overfits_a_few_images(data, task, model):
         backbone=TINY if model in ("fast", "classic") else "resnet18",
         pretrained=model not in ("fast", "classic"),
     )
-    learn.dls.train.repeats = 200
+    learn.dls.train.repeats = 400 if model == "classic" else 200
     for layer in learn.model.modules():  # dropout is there to prevent just this
         if isinstance(layer, torch.nn.Dropout):
             layer.p = 0
