@@ -80,6 +80,8 @@ class Options:
                 raise DetkitError(f"{name} does not apply to the {self.task} task")
         if self.unlabelled and not self.teacher:
             raise DetkitError("Unlabelled images need a teacher to label them (--teacher)")
+        if self.unlabelled and not os.path.exists(os.path.expanduser(self.unlabelled)):
+            raise DetkitError(f"{self.unlabelled}: no such file or folder")
         if self.augment not in (None, True, False):
             raise DetkitError("Here augment is on or off. For transforms of your own, use detection_dls and a learner")
 
