@@ -90,8 +90,8 @@ def choose_photos(
     """Up to `count` of `paths`, best first, and none a near-duplicate of another or of a labelled one."""
     if count < 1:
         raise DetkitError(f"The count must be 1 or more, not {count}")
-    done = dict.fromkeys(map(os.fspath, labelled))
-    entries = summaries(list(done | dict.fromkeys(map(os.fspath, paths))))
+    done = dict.fromkeys(os.fspath(path) for path in labelled)
+    entries = summaries(list(done | dict.fromkeys(os.fspath(path) for path in paths)))
     if not (readable := list(entries)):
         return []
     looks, pictures = np.stack([each["look"] for each in entries.values()]), [e["thumbnail"] for e in entries.values()]
