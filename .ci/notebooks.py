@@ -84,7 +84,8 @@ def main() -> None:
         raise SystemExit("README.md differs from nbs/index.ipynb. Run: python .ci/notebooks.py --store nbs/index.ipynb")
     paths = [path for path in args.notebooks if ".ipynb_checkpoints" not in path.parts]
     tutorials = [path for path in paths if path.parent.name == "tutorials"]
-    for group in filter(None, [[path for path in paths if path not in tutorials], *([path] for path in tutorials)]):
+    lessons = [[path] for path in tutorials] if args.store else [tutorials]  # a new kernel spends seconds on imports
+    for group in filter(None, [[path for path in paths if path not in tutorials], *lessons]):
         run(group, args.store, args.data)
 
 

@@ -26,5 +26,6 @@ for number, (name, ap) in enumerate(args.published, 1):
     axis.axhline(float(ap), linestyle=":", color=f"C{number}", label=name)
 axis.set(xlabel="minutes × cores", ylabel="AP", xscale="log", ylim=(0, None))
 axis.xaxis.set_major_formatter("{x:g}")
+axis.xaxis.set_minor_formatter("")
 figure.legend(loc="outside right upper", frameon=False)
 figure.savefig(args.out, dpi=100)

@@ -73,6 +73,7 @@ def plot(ms: dict[str, float], ap: dict[str, float], path: Path) -> None:
             axis.axvline(ms[name], linestyle=":", color=f"C{number}", label=f"{name} (no AP)")
     axis.set(xlabel="latency on one core (ms)", ylabel="AP", xscale="log", ylim=(0, 1.1 * max(ap.values())))
     axis.xaxis.set_major_formatter("{x:g}")
+    axis.xaxis.set_minor_formatter("")
     figure.legend(loc="outside right upper", frameon=False)
     figure.savefig(path, dpi=100)
 

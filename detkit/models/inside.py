@@ -47,7 +47,7 @@ class InsideLook(nn.Module):
             return self.vote(self.dropout(torch.cat([ninths.flatten(1), points.amax(1)], 1)))
 
 # %% ../../nbs/models/08_inside.ipynb #3447a147
-def second_opinion(scores: Tensor, logits: Tensor, weight: float = 0.4) -> Tensor:
+def second_opinion(scores: Tensor, logits: Tensor, weight: float = 0.2) -> Tensor:
     """(..., C) `scores`, shared out anew among the classes in the light of an `InsideLook`'s `logits`."""
     shares = (scores.clamp(min=1e-9).log() + weight * logits).softmax(-1)
     return (shares * scores.sum(-1, keepdim=True)).clamp(max=1)
