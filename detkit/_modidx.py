@@ -1609,6 +1609,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                        'detkit.models.presets._shape': ('models/presets.html#_shape', 'detkit/models/presets.py'),
                                        'detkit.models.presets.ample_size': ('models/presets.html#ample_size', 'detkit/models/presets.py'),
                                        'detkit.models.presets.choose_size': ('models/presets.html#choose_size', 'detkit/models/presets.py'),
+                                       'detkit.models.presets.grown_size': ('models/presets.html#grown_size', 'detkit/models/presets.py'),
                                        'detkit.models.presets.in_steps': ('models/presets.html#in_steps', 'detkit/models/presets.py'),
                                        'detkit.models.presets.side_limits': ( 'models/presets.html#side_limits',
                                                                               'detkit/models/presets.py')},

@@ -236,15 +236,25 @@ class _Tunable(_Trainable):
         steps = passes * self.dls.train.n / self._tuning_bs()
         return self.preset.tuning_rate(lr or self._head_rate, steps)
 
-    def fit_everything(self, epochs: int, lr: Any = None, frozen: int = 0, cbs: Any = (), **options: Any) -> None:
+    def fit_everything(
+        self,
+        epochs: int,
+        lr: Any = None,
+        frozen: int = 0,
+        cbs: Any = (),
+        pct_start: float | None = None,
+        div: float = 5.0,
+        **options: Any,
+    ) -> None:
         """Train one cycle, with only the first `frozen` groups frozen. `lr` is the head's rate, or a slice."""
         self.freeze_to(frozen)
         rates = self._rates(self.tuning_rate(epochs) if lr is None else lr)
         cbs = [*L(cbs), MosaicsThenCalm()] if self.preset.mosaic else cbs
+        pct_start = self.preset.warm_up if pct_start is None else pct_start
         train = self.dls.train
         before, train.bs = train.bs, self._tuning_bs()
         try:
-            self.fit_one_cycle(epochs, rates, cbs=cbs, **{"pct_start": self.preset.warm_up, "div": 5.0} | options)
+            self.fit_one_cycle(epochs, rates, cbs=cbs, pct_start=pct_start, div=div, **options)
         finally:
             train.bs = before
             self.use_mosaics(False)
@@ -265,7 +275,7 @@ class _Tunable(_Trainable):
         if epochs:
             lr = self.tuning_rate(epochs, base_lr)
             rates = slice(lr / lr_mult, lr) if lr_mult else lr
-            self.fit_everything(epochs, rates, pct_start=pct_start or self.preset.warm_up, div=div, **options)
+            self.fit_everything(epochs, rates, pct_start=pct_start, div=div, **options)
 
 # %% ../../nbs/training/13_learner.ipynb #2c316b7a
 class _Usable(_Tunable):

@@ -26,7 +26,7 @@ from ..data.splits import with_earlier_valid, with_valid
 from ..dataset import read_dataset
 from ..formats.blockers import refuse_blockers
 from ..models.network import Network
-from ..models.presets import PRESETS, ample_size
+from ..models.presets import PRESETS, grown_size
 from .building import Blueprint, make_learner
 from .checkpoints import Checkpoints, Console, read_checkpoint
 from .distributed import process_count
@@ -133,13 +133,14 @@ def _as_asked(task: Task, options: Options) -> Plan:
 
 def _plan(task: Task, blueprint: Blueprint, network: Network, options: Options, end: float | None) -> Plan:
     preset, views = blueprint.preset, 1 if options.augment is False else options.views
-    resize = not (preset.side or task.size or blueprint.start)
+    is_fixed = preset.side and not preset.ample_side
+    resize = not (is_fixed or task.size or blueprint.start)
     if end is not None:
         return plan_time(task, network, preset, end - time.monotonic(), views, resize)
     plan = _as_asked(task, options)
     if task.device.type == "cpu" or not (preset.staged and task.held_out) or options.epochs or options.unfreeze:
         return plan
-    size = ample_size(task.train, task.device, square=bool(task.tile)) if resize else task.size
+    size = grown_size(preset, task.train, task.device, bool(task.tile)) if resize else task.size
     epochs = preset.default_tuning_epochs(len(task.train))
     return replace(plan, size=size, tuning_epochs=epochs, tuning_passes=epochs)
 

@@ -1,6 +1,7 @@
 """The second stage, the plan that buys it with time, and teaching."""
 
 import json
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -68,7 +69,7 @@ def test_more_minutes_never_mean_fewer_images_a_smaller_input_or_fewer_passes(da
     task = replace(task, train=task.train.take([i % 8 for i in range(images)]))
     network = Blueprint(task="detect", backbone=TINY, pretrained=False).network(task)
     monkeypatch.setattr(time_plan, "measure_speed", lambda network: speed)
-    monkeypatch.setattr(time_plan, "ample_size", lambda *arguments, **options: 500)
+    monkeypatch.setattr(time_plan, "grown_size", lambda *arguments, **options: 500)
     preset, longest = PRESETS["detect"]["accurate"], max(network.card.preprocessing.size_wh)
     plans = [time_plan.plan_time(task, network, preset, s, None, resize=True) for s in np.geomspace(20, 10**7, 40)]
     bought = np.array([(plan.train, plan.size or longest, plan.tuning_epochs, -plan.frozen * bool(plan.tuning_epochs) - 9 * (not plan.tuning_epochs)) for plan in plans])  # fmt: skip
@@ -83,6 +84,18 @@ def test_small_objects_get_a_larger_input_but_never_more_than_the_photos_have(da
         return ample_size(split, torch.device("cpu"), square=True)
 
     assert (size(10, 1), size(10, 40), size(3, 40)) == (336, 640, round(3 * (160 * 120) ** 0.5))
+
+
+@pytest.mark.parametrize(("model", "photo_side", "side"), [("accurate", 2000, 448), ("accurate", 300, 300), ("classic", 2000, None)])  # fmt: skip
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_time_or_a_gpu_buys_the_largest_object_a_larger_square(data, monkeypatch, device, model, photo_side, side):
+    task = largest_object_dls(data).task
+    blueprint = Blueprint(task="largest", model=model, backbone=TINY, pretrained=False)
+    network, records = blueprint.network(task), [replace(r, known_wh=(photo_side,) * 2) for r in task.train.records]
+    task = replace(task, train=replace(task.train, records=records), device=torch.device(device))
+    monkeypatch.setattr(time_plan, "measure_speed", lambda network: Speed(0.1, 0.1))
+    end = time.monotonic() + 3600 if device == "cpu" else None
+    assert train._plan(task, blueprint, network, train.Options(task="largest"), end).size == side
 
 
 def test_a_timed_run_gives_the_rest_of_its_time_to_the_backbone_and_resumes_there(data, monkeypatch):
