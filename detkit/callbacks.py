@@ -159,10 +159,11 @@ class Deadline(Callback):
 
     order = 55  # before the schedulers
 
-    def __init__(self, end: float, done: float = 0) -> None:
-        self.end, self.done = end, done
+    def __init__(self, end: float, done: float = 0, most_passes: int | None = None) -> None:
+        self.end, self.done, self.most_passes = end, done, most_passes
 
     def before_fit(self) -> None:
+        self.steps, self.most_steps = 0, (self.most_passes or float("inf")) * len(self.dls.train)
         self.dls.train.repeats = 10**6
         self.start: float | None = None
         self.closing: float | None = None  # how long validating and saving take
@@ -180,7 +181,8 @@ class Deadline(Callback):
         spent, closing = time.monotonic() - self.start, self.closing
         if closing is None:  # a guess until it has been timed: a validation batch costs about half a training one
             closing = 1 + 0.6 * len(self.dls.valid) * spent / max(1, self.iter)
-        position = self.done + (1 - self.done) * spent / max(2, self.end - closing - self.start)
+        by_clock = (1 - self.done) * spent / max(2, self.end - closing - self.start)
+        position, self.steps = self.done + max(by_clock, self.steps / self.most_steps), self.steps + 1
         self.learn.pct_train = self.position = min(1.0, max(gather(position)))
 
     def after_batch(self) -> None:

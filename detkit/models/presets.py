@@ -44,7 +44,6 @@ class Preset:
     schedule: Literal["one_cycle", "fine_tune", "cyclical"] = "one_cycle"
     epochs: int | None = None  # None trains for `effort` / sqrt(images) epochs
     effort: int = 600
-    feature_share: float = 0.5  # of a timed run; it leaves the head about seven passes over each view
     optimiser: Literal["adam", "muon"] = "adam"
     lr: float  # of the head
     wd: float = 0.05
@@ -156,7 +155,6 @@ _LARGEST = {
         bs=16,
         gpu_bs=32,
         effort=400,
-        feature_share=0.8,
         lr=4e-3,
         staged=True,
     ),

@@ -189,14 +189,14 @@ def _learner(task: Task, options: Options, run: Run, end: float | None) -> tuple
     return learn, choices
 
 # %% ../../nbs/training/24_train.ipynb #93f7f165
-def _deadline(end: float, epochs_done: int, epochs: int) -> Deadline:
+def _deadline(end: float, epochs_done: int, epochs: int, most_passes: int | None = None) -> Deadline:
     done = max(0, epochs_done) / epochs
-    return Deadline(end - done * (end - time.monotonic()), done)
+    return Deadline(end - done * (end - time.monotonic()), done, most_passes)
 
 # %% ../../nbs/training/24_train.ipynb #0db5fdb6
 def _stages(learn: BoxLearner, plan: Plan, minutes: float | None, end: float | None, done: int, cbs: list[Any]) -> None:
     if minutes and end is not None and not plan.tuning_epochs:
-        return learn.fit_recipe(time_slices(minutes), _deadline(end, done, time_slices(minutes)), cbs)
+        return learn.fit_recipe(time_slices(minutes), _deadline(end, done, time_slices(minutes), plan.most_passes), cbs)
     learn.fit_recipe(plan.epochs, cbs=cbs)
     if not plan.tuning_epochs:
         return

@@ -121,6 +121,19 @@ def test_a_timed_run_gives_the_rest_of_its_time_to_the_backbone_and_resumes_ther
     assert len(Path("m/history.csv").read_text().splitlines()) == 1 + 4
 
 
+def test_a_frozen_head_stops_when_it_has_seen_its_views_enough_however_long_it_is_given(data, monkeypatch):
+    positions = []
+
+    class Note(Callback):
+        def after_step(self):
+            positions.append(self.pct_train)
+
+    monkeypatch.setattr(type(PRESETS["detect"]["accurate"]), "default_epochs", lambda preset, images: 10)
+    photos = replace(data, splits={"train": data.train, "valid": data.train})  # so there is no second stage
+    train_model(photos, "m", backbone="mobilenetv3_small_100.lamb_in1k", size=64, views=1, minutes=600, cbs=[Note()])
+    assert positions == pytest.approx(np.linspace(0, 1, 21), abs=1e-3)
+
+
 @pytest.mark.parametrize(("device", "choices", "both"), [("cuda", {}, True), ("cuda", {"epochs": 5}, False), ("cpu", {}, False)])  # fmt: skip
 def test_the_default_on_a_gpu_is_both_stages(data, device, choices, both):
     task = replace(detection_dls(data).task, device=torch.device(device))
