@@ -111,10 +111,8 @@ def plan_frozen(task: Task, speed: Speed, seconds: float, views: int | None, sid
     validating = valid * speed.validating / speed.training
     if sides:
         spare = affordable / (train * (views or 1) + validating)
-        if spare >= 2 and views is None:
-            spare /= 2  # a second view comes before a larger input
-        elif spare > 1 and views is None:
-            spare = 1  # or more minutes would shrink the input again
+        if spare > 1 and views is None and task.name == "detect":  # the largest object gains little from views
+            spare = max(1, spare / 2)  # a second view comes before a larger input
         if (zoom := _zoom_for(spare, *sides)) != 1:
             affordable, size = affordable / _cost_of(zoom), round(sides[0] * zoom)
     views = views or int(np.clip((affordable - validating) // train, 1, 4))
