@@ -87,8 +87,9 @@ class Scorer(Callback):
         self.pairs: list[tuple[Objects, Objects]] = []  # each image's truth and the head's detections
         self._scores: dict[str, Any] | None = None
         self.weights = ""  # a checksum of those that were last scored on the validation split
-        self._task: Any = None  # that `_stacked` was read from
+        self._task: Any = None  # that the next two were read from
         self._stacked: tuple[tuple[str, str], ...] = ()
+        self._is_held_out = True  # unlike the task's, false too if a dataset names its training images as `valid`
 
     def before_validate(self) -> None:
         self.pairs, self._scores = [], None
@@ -110,10 +111,12 @@ class Scorer(Callback):
 
     def _calibrate(self, network: Network) -> None:
         if self._task is not (task := self.learn.box_dls.task):
+            trained_on = {record.path for record in task.train.records}
+            self._is_held_out = any(record.path not in trained_on for record in task.valid.records)
             self._task, self._stacked = task, stacked_classes(task.train)
         truth, found = _as_split(gather_shares(self.pairs), network.card)
         if found:
-            network.card, found = calibrate(network.card, truth, found, self._stacked, task.held_out)
+            network.card, found = calibrate(network.card, truth, found, self._stacked, self._is_held_out)
         self._scores = _scores(network.card, truth, found)
 
     @property

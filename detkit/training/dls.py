@@ -62,7 +62,7 @@ def _task(
         name=name,
         train=train,
         valid=valid,
-        held_out=not {record.path for record in valid.records} <= {record.path for record in train.records},
+        held_out=valid is not train,
         levels=levels,
         item_tfms=as_list(item_tfms),
         batch_tfms=choose_augmentation(train, levels, mirror, recolour) if own is None else own,

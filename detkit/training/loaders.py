@@ -44,7 +44,7 @@ class Task:
     train: Split
     valid: Split
     device: torch.device
-    held_out: bool = True  # False if all of `valid` is among the training images
+    held_out: bool = True  # False if `valid` is the training images themselves
     levels: Levels | None = None
     tile: int | None = None
     size: int | None = None

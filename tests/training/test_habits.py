@@ -10,7 +10,7 @@ from fastai.callback.core import Callback
 from learners import MODELS, learner, scores_of
 from torch import nn
 
-from detkit.all import Dataset, Detector, DetkitError, detection_dls, detection_learner, export_onnx
+from detkit.all import Detector, DetkitError, detection_dls, detection_learner, export_onnx
 from detkit.box_ops import BOX, OBJECT, SCORE, STATE, candidates, cell_corners, detections, take
 from detkit.heads import Head, LargestHead
 from detkit.models.dense import DenseHead
@@ -61,11 +61,6 @@ def test_fine_tune_without_a_warm_up_starts_at_its_full_rate(data):
     learn = learner(data, size=64, bs=2)
     learn.fine_tune(1, freeze_epochs=0, pct_start=0)
     assert learn.recorder.lrs[0] == pytest.approx(learn.tuning_rate(1))
-
-
-def test_a_valid_split_of_training_photos_is_not_held_out(data):
-    copied = Dataset(data.classes, {"train": data.train, "valid": data.train[:3]})
-    assert detection_dls(data).task.held_out and not detection_dls(copied).task.held_out
 
 
 @pytest.mark.parametrize(("task", "model"), MODELS)

@@ -129,7 +129,7 @@ def test_a_frozen_head_stops_when_it_has_seen_its_views_enough_however_long_it_i
             positions.append(self.pct_train)
 
     monkeypatch.setattr(type(PRESETS["detect"]["accurate"]), "default_epochs", lambda preset, images: 10)
-    photos = replace(data, splits={"train": data.train, "valid": data.train})  # so there is no second stage
+    photos = replace(data, splits={"train": data.train})  # too few to validate on, so there is no second stage
     train_model(photos, "m", backbone="mobilenetv3_small_100.lamb_in1k", size=64, views=1, minutes=600, cbs=[Note()])
     assert positions == pytest.approx(np.linspace(0, 1, 21), abs=1e-3)
 
