@@ -106,9 +106,9 @@ _HEADER_BYTES = 400  # at most
 class ArrayCache:
     """Named groups of arrays, in memory and on disk. Threads and processes can share the folder."""
 
-    def __init__(self) -> None:
+    def __init__(self, in_memory: bool = True) -> None:
         self._memory: dict[str, Entry] = {}
-        self._memory_left = _budget("DETKIT_MEMORY_GB", 0.5)
+        self._memory_left = _budget("DETKIT_MEMORY_GB", 0.5) if in_memory else 0
         self._folder = cache_folder() / "arrays"
         self._disk, self._lock = _DiskSpace(self._folder), threading.Lock()
         self.overflowed = False

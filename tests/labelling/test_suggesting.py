@@ -29,7 +29,7 @@ def quick_looks(monkeypatch, fresh_cache):
 
     def look(images):
         batches.append(len(images))
-        return images[:, ::42, ::42].reshape(len(images), -1).astype(np.float32)
+        return images[:, ::21, ::11].reshape(len(images), -1).astype(np.float32)
 
     monkeypatch.setattr(choosing, "_looker", lambda: look)
     return batches
