@@ -6,6 +6,7 @@
 __all__ = ['Lesson', 'as_lesson', 'unexplained', 'Distil']
 
 # %% ../../nbs/training/23_distilling.ipynb #32cb1518
+from math import ceil
 from typing import NamedTuple
 
 import torch
@@ -57,8 +58,9 @@ class Distil(Callback):
 
     order, run_valid = 5, False
 
-    def __init__(self, teacher: Network, features: float = 4, scores: float = 1) -> None:
+    def __init__(self, teacher: Network, features: float = 4, scores: float = 1, cpu_share: float = 1 / 4) -> None:
         self.teacher, self.features, self.scores = teacher.eval().requires_grad_(False), features, scores
+        self.cpu_share = cpu_share
 
     @torch.no_grad()
     def _lesson(self, images: Tensor, grid_wh: Size) -> Lesson:
@@ -70,12 +72,14 @@ class Distil(Callback):
 
     def after_loss(self) -> None:
         student, raw, known = self.learn.network, self.learn.pred, self.teacher.card.classes
-        lesson = self._lesson(self.learn.xb[0], student.head.grid_wh)
+        (images,) = self.learn.xb
+        shown = ceil(self.cpu_share * len(images)) if images.is_cpu else len(images)
+        lesson = self._lesson(images[:shown], student.head.grid_wh)
         count = lesson.scores.shape[1]
         ours = [number for number, name in enumerate(student.card.classes) if name in known]
         labels = lesson.scores[..., [known.index(student.card.classes[number]) for number in ours]]
 
-        soft = quality_focal_loss(raw.logits[:, :count, ours], labels).sum() / labels.sum().clamp(min=1)
+        soft = quality_focal_loss(raw.logits[:shown, :count, ours], labels).sum() / labels.sum().clamp(min=1)
         interest = 0.05 + labels.amax(2).flatten()
-        unlike = unexplained(raw.cells[:, :count].flatten(0, 1), lesson.features.flatten(0, 1), interest)
+        unlike = unexplained(raw.cells[:shown, :count].flatten(0, 1), lesson.features.flatten(0, 1), interest)
         self.learn.loss_grad = self.loss_grad + self.scores * soft + self.features * unlike
