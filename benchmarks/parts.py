@@ -1,4 +1,4 @@
-"""What each part of `accurate` adds: python benchmarks/parts.py DATA [--size PX] [--tuning PASSES]
+"""What each part of `accurate` adds: python benchmarks/parts.py DATA [--size PX]
 
 Each row adds a part to the one before. The head has six epochs on one view, and the last is scored.
 """
@@ -22,7 +22,6 @@ ROWS = {  # the head's options that are off, and whether it has the pretrained s
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data")
 parser.add_argument("--size", type=int)
-parser.add_argument("--tuning", type=int, default=0, help="passes of the second stage, in batches of three")
 args = parser.parse_args()
 reuse_freed_memory()
 data, preset = read_dataset(args.data), PRESETS["detect"]["accurate"]
@@ -35,10 +34,3 @@ for name, (off, pretrained_head) in ROWS.items():
     with learn.no_bar(), learn.no_logging():
         learn.fit_recipe(1)
     print(f"{name}: {percents(learn.scorer.scores)}", flush=True)
-
-if args.tuning:
-    learn.dls = detection_dls(data, size=args.size, bs=3)
-    learn.dls.train.repeats = args.tuning
-    with learn.no_bar(), learn.no_logging():
-        learn.fit_everything(1, learn.tuning_rate(args.tuning), frozen=1)
-    print(f"the second stage: {percents(learn.scorer.scores)}")

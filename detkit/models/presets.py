@@ -58,6 +58,11 @@ class Preset:
     mosaic: bool = False  # whether it then learns from mosaics
     staged: bool = False  # whether it trains unasked, given a GPU or the minutes
 
+    @property
+    def can_grow(self) -> bool:
+        """Whether time or a GPU may change the input's size."""
+        return self.side is None or self.ample_side is not None
+
     def default_views(self, images: int) -> int:
         """How many fixed views of each image a frozen backbone sees: about 1,000 in all."""
         return int(np.clip(1000 // images, 1, 4))

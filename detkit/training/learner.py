@@ -224,6 +224,9 @@ class _Trainable(_Adjustable):
             train.repeats, self.needs.views_name = before, ""
 
 # %% ../../nbs/training/13_learner.ipynb #89094a51
+_DIV = 5.0  # the second stage starts at its highest rate over this, as in fastai
+
+
 class _Tunable(_Trainable):
     def _tuning_bs(self) -> int:
         train = self.dls.train
@@ -243,7 +246,7 @@ class _Tunable(_Trainable):
         frozen: int = 0,
         cbs: Any = (),
         pct_start: float | None = None,
-        div: float = 5.0,
+        div: float = _DIV,
         **options: Any,
     ) -> None:
         """Train one cycle, with only the first `frozen` groups frozen. `lr` is the head's rate, or a slice."""
@@ -266,7 +269,7 @@ class _Tunable(_Trainable):
         freeze_epochs: int | None = None,  # Of the first stage. Default: until the head is good
         lr_mult: float | None = None,  # As in fastai. Default: rates that suit the backbone
         pct_start: float | None = None,  # This and `div` shape the second stage's cycle
-        div: float = 5.0,
+        div: float = _DIV,
         **options: Any,  # For both stages, such as `cbs` and `wd`
     ) -> None:
         """Train the head until it is good, then everything for `epochs`."""

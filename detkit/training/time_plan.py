@@ -121,14 +121,18 @@ def plan_frozen(task: Task, speed: Speed, seconds: float, views: int | None, sid
     return Plan(train=train, valid=valid, size=size, views=views)
 
 # %% ../../nbs/training/22_time_plan.ipynb #4e3251c6
-_FEWEST_PASSES, _FEWEST_STEPS, _HEAD_EPOCHS = 3, 200, 6
+_FEWEST_PASSES, _FEWEST_STEPS, _HEAD_EPOCHS = 1.5, 200, 6
 
 
-def plan_stages(task: Task, speed: Speed, seconds: float, bs: int, views: int | None) -> Plan | None:
+def plan_stages(
+    task: Task, speed: Speed, seconds: float, bs: int, views: int | None, trained: bool = False
+) -> Plan | None:
     """The plan for a head and then its backbone, in batches of `bs`. None if the time is too short for it."""
     train, valid, views = len(task.train), _validation_images(task, seconds), views or 1
-    epochs = max(_HEAD_EPOCHS, min(30, 2000 // train))
-    first_stage = train * speed.training * (views + epochs / 7) + valid * speed.validating
+    epochs, first_stage = 0, 0.0
+    if not trained:
+        epochs = max(_HEAD_EPOCHS, min(30, 2000 // train))
+        first_stage = train * speed.training * (views + epochs / 7) + valid * speed.validating
     forward_passes = (seconds * process_count() - first_stage) / speed.validating / train
     frozen = 2 if forward_passes < 20 else 1 if forward_passes < 150 else 0  # of four groups
     passes = 0.9 * forward_passes / (3.3 - frozen / 2)  # validating takes the rest
@@ -138,8 +142,16 @@ def plan_stages(task: Task, speed: Speed, seconds: float, bs: int, views: int | 
     return Plan(train, valid, task.size, views, epochs, tuning_epochs=slices, tuning_passes=passes, frozen=frozen)
 
 # %% ../../nbs/training/22_time_plan.ipynb #fcf7a767
-def plan_time(task: Task, network: Network, preset: Preset, seconds: float, views: int | None, resize: bool) -> Plan:
-    """The plan for `seconds`. With `resize`, it may give the network another size."""
+def plan_time(
+    task: Task,
+    network: Network,
+    preset: Preset,
+    seconds: float,
+    views: int | None,
+    resize: bool,  # Whether the plan may give the network another size
+    trained: bool = False,  # Whether its head has been trained on these classes
+) -> Plan:
+    """The plan for `seconds`."""
     start, speed = time.monotonic(), measure_speed(network)
     seconds = min(gather(seconds - (time.monotonic() - start)))
     if not is_frozen(network.body):
@@ -151,9 +163,8 @@ def plan_time(task: Task, network: Network, preset: Preset, seconds: float, view
         zoom = ample / longest
         slower = Speed(speed.training * _cost_of(zoom), speed.validating * _cost_of(zoom))
         bs = preset.tuning_bs(np.multiply(size_wh, zoom)) if task.device.type == "cpu" else preset.gpu_bs
-        if plan := plan_stages(
-            replace(task, size=ample if resize else task.size), slower, seconds, task.bs or bs, views
-        ):
+        grown = replace(task, size=ample) if resize else task
+        if plan := plan_stages(grown, slower, seconds, task.bs or bs, views, trained):
             return plan
     plan = plan_frozen(task, speed, seconds, views, (longest, ample) if resize else None)
     # A head that goes on and on over the same few views only learns them by heart.

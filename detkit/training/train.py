@@ -133,10 +133,10 @@ def _as_asked(task: Task, options: Options) -> Plan:
 
 def _plan(task: Task, blueprint: Blueprint, network: Network, options: Options, end: float | None) -> Plan:
     preset, views = blueprint.preset, 1 if options.augment is False else options.views
-    is_fixed = preset.side and not preset.ample_side
-    resize = not (is_fixed or task.size or blueprint.start)
+    resize = preset.can_grow and not (task.size or blueprint.start)
     if end is not None:
-        return plan_time(task, network, preset, end - time.monotonic(), views, resize)
+        trained = blueprint.start is not None and set(task.classes) <= set(blueprint.start.card.classes)
+        return plan_time(task, network, preset, end - time.monotonic(), views, resize, trained)
     plan = _as_asked(task, options)
     if task.device.type == "cpu" or not (preset.staged and task.held_out) or options.epochs or options.unfreeze:
         return plan
@@ -197,7 +197,8 @@ def _deadline(end: float, epochs_done: int, epochs: int, most_passes: int | None
 def _stages(learn: BoxLearner, plan: Plan, minutes: float | None, end: float | None, done: int, cbs: list[Any]) -> None:
     if minutes and end is not None and not plan.tuning_epochs:
         return learn.fit_recipe(time_slices(minutes), _deadline(end, done, time_slices(minutes), plan.most_passes), cbs)
-    learn.fit_recipe(plan.epochs, cbs=cbs)
+    if plan.epochs != 0:
+        learn.fit_recipe(plan.epochs, cbs=cbs)
     if not plan.tuning_epochs:
         return
     if end is None:

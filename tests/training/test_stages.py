@@ -121,6 +121,32 @@ def test_a_timed_run_gives_the_rest_of_its_time_to_the_backbone_and_resumes_ther
     assert len(Path("m/history.csv").read_text().splitlines()) == 1 + 4
 
 
+@pytest.mark.parametrize(("renamed", "first_stage"), [(False, False), (True, True)])
+def test_going_on_by_the_clock_skips_the_first_stage_unless_a_class_is_new(data, monkeypatch, renamed, first_stage):
+    trains = []
+
+    class Note(Callback):
+        def after_step(self):
+            trains.append(any(weight.requires_grad for weight in self.model.body.parameters()))
+            if len(trains) == 2:
+                raise KeyboardInterrupt
+
+    train_model(data, "first", backbone="mobilenetv3_small_100.lamb_in1k", size=64, epochs=1)
+    monkeypatch.setattr(time_plan, "measure_speed", lambda network: Speed(0.1, 0.1))
+    data = data.rename({data.classes[0]: "novel"}) if renamed else data
+    with pytest.raises(KeyboardInterrupt):
+        train_model(data, "next", model="first", size=128, minutes=60, cbs=[Note()])
+    assert trains == [not first_stage] * 2 and json.loads(Path("next/run.json").read_text())["plan"]["tuning_epochs"]
+
+
+@pytest.mark.parametrize(("bs", "shown"), [(8, 2), (3, 1)])
+def test_on_a_cpu_the_teacher_looks_at_a_quarter_of_each_batch(data, model, bs, shown):
+    teacher, learn, seen = Detector.load(model).network, learner(data, bs=bs), []
+    teacher.register_forward_hook(lambda network, inputs, output: seen.append(len(inputs[0])))
+    learn.fit(1, cbs=Distil(teacher))
+    assert sum(seen) == shown * len(learn.dls.train)
+
+
 def test_a_frozen_head_stops_when_it_has_seen_its_views_enough_however_long_it_is_given(data, monkeypatch):
     positions = []
 
