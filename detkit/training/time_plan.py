@@ -33,6 +33,7 @@ class Plan:
     tuning_passes: float = 0  # over the images, that those epochs are expected to make
     frozen: int = 0  # groups of the backbone that stay frozen even then
     most_passes: int | None = None  # after which a stage by the clock ends, even if there is time left
+    trained: bool = False  # whether the model has learned these classes, and is scored before it goes on
 
     def apply(self, task: Task) -> Task:
         return replace(task, train=task.train.sample(self.train), valid=task.valid.sample(self.valid), size=self.size)

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from fastai.callback.core import Callback
 from fastai.callback.progress import ProgressCallback
 
 from .._support.files import PathLike, file_digest, in_threads
@@ -136,7 +137,8 @@ def _plan(task: Task, blueprint: Blueprint, network: Network, options: Options, 
     resize = preset.can_grow and not (task.size or blueprint.start)
     if end is not None:
         trained = blueprint.start is not None and set(task.classes) <= set(blueprint.start.card.classes)
-        return plan_time(task, network, preset, end - time.monotonic(), views, resize, trained)
+        plan = plan_time(task, network, preset, end - time.monotonic(), views, resize, trained)
+        return replace(plan, trained=trained and task.held_out)
     plan = _as_asked(task, options)
     if task.device.type == "cpu" or not (preset.staged and task.held_out) or options.epochs or options.unfreeze:
         return plan
@@ -193,11 +195,31 @@ def _deadline(end: float, epochs_done: int, epochs: int, most_passes: int | None
     done = max(0, epochs_done) / epochs
     return Deadline(end - done * (end - time.monotonic()), done, most_passes)
 
+# %% ../../nbs/training/24_train.ipynb #12350b54
+class _OnlyScore(Callback):
+    order, run_valid = 60, False
+
+    def before_batch(self) -> None:
+        self.model.eval()  # batch norm's statistics stay too
+
+    def after_batch(self) -> None:
+        self.dl.cut_short = True
+
+
+def _score_start(learn: BoxLearner, plan: Plan, cbs: list[Any]) -> None:
+    if plan.tuning_epochs:
+        learn.freeze_to(plan.frozen)  # or the features of a frozen backbone would be computed for nothing
+    note("Epoch 1 scores the model as it came. It is kept unless a later one does better.")
+    learn.fit(1, lr=0.0, cbs=[*cbs, _OnlyScore()])
+
 # %% ../../nbs/training/24_train.ipynb #0db5fdb6
 def _stages(learn: BoxLearner, plan: Plan, minutes: float | None, end: float | None, done: int, cbs: list[Any]) -> None:
+    if plan.trained:
+        _score_start(learn, plan, cbs)
+        done -= 1
     if minutes and end is not None and not plan.tuning_epochs:
         return learn.fit_recipe(time_slices(minutes), _deadline(end, done, time_slices(minutes), plan.most_passes), cbs)
-    if plan.epochs != 0:
+    if not plan.trained:
         learn.fit_recipe(plan.epochs, cbs=cbs)
     if not plan.tuning_epochs:
         return

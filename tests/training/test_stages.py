@@ -139,6 +139,32 @@ def test_going_on_by_the_clock_skips_the_first_stage_unless_a_class_is_new(data,
     assert trains == [not first_stage] * 2 and json.loads(Path("next/run.json").read_text())["plan"]["tuning_epochs"]
 
 
+@pytest.mark.parametrize("plan", [Plan(8, 5, None, 1), Plan(8, 5, None, 1, 0, tuning_epochs=2, tuning_passes=4)])
+def test_going_on_by_the_clock_keeps_the_model_that_it_began_with_if_none_is_better(data, model, monkeypatch, plan):
+    clock, positions = [1000.0], []
+
+    class Spoil(Callback):
+        def after_step(self):
+            clock[0] += 5
+            positions.append(self.pct_train)
+            if len(positions) == 2:
+                raise KeyboardInterrupt
+
+        def before_validate(self):
+            if len(positions) > 1:
+                self.model.head.out.bias.data.fill_(-100)
+
+    for module in ("detkit.callbacks", "detkit.training.train"):
+        monkeypatch.setattr(f"{module}.time", type("Clock", (), {"monotonic": lambda: clock[0]}))
+    monkeypatch.setattr(train, "plan_time", lambda *arguments: plan)
+    options = {"model": model, "minutes": 1, "resume": True, "cbs": [Spoil()]}
+    with pytest.raises(KeyboardInterrupt):
+        train_model(data, "m", **options)
+    kept = train_model(data, "m", **options)
+    assert kept["epoch"] == 1 and kept["ap"] > 0 and positions[2] == 0 and positions[-1] == 1
+    torch.testing.assert_close(*(Detector.load(path).network.state_dict() for path in ("m", model)), rtol=0, atol=0)
+
+
 @pytest.mark.parametrize(("bs", "shown"), [(8, 2), (3, 1)])
 def test_on_a_cpu_the_teacher_looks_at_a_quarter_of_each_batch(data, model, bs, shown):
     teacher, learn, seen = Detector.load(model).network, learner(data, bs=bs), []
