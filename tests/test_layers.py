@@ -1,7 +1,9 @@
 """The package has the rooms that CONTRIBUTING.md maps, and imports point down that map."""
 
 import ast
+import inspect
 import re
+from importlib import import_module
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -50,3 +52,10 @@ def test_notebooks_and_tests_have_the_same_folders():
         folder = "/".join(path.relative_to(ROOT / "detkit").parts[:-1]).lstrip("_")
         assert list((ROOT / "nbs" / folder).glob(f"[0-9][0-9]_{path.stem}.ipynb")), path
         assert list((ROOT / "tests" / folder).glob("test_*.py")), folder
+
+
+def test_the_docs_site_can_evaluate_every_public_signature():
+    names = [".".join(path.relative_to(ROOT).with_suffix("").parts) for path in MODULES if path.stem != "all"]
+    exported = [getattr(module, name) for module in map(import_module, names) for name in module.__all__]
+    signatures = [inspect.signature(each, eval_str=True) for each in exported if inspect.isfunction(each)]
+    assert len(signatures) > 100

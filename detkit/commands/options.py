@@ -16,6 +16,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from detkit.data.samples import Dataset
     from detkit.detector import Detector
+else:
+    Dataset = Detector = Any
 
 # %% ../../nbs/commands/00_options.ipynb #7512d840
 def add_command(
@@ -53,7 +55,7 @@ def add_data(
     )
 
 
-def read_data(args: argparse.Namespace, **options: Any) -> "Dataset":
+def read_data(args: argparse.Namespace, **options: Any) -> Dataset:
     from detkit.dataset import read_dataset
 
     return read_dataset(
@@ -83,7 +85,7 @@ def limit_threads() -> None:
             torch.set_num_threads(cores)
 
 
-def load_model(model: str) -> "Detector":
+def load_model(model: str) -> Detector:
     from detkit.detector import Detector
 
     detector = Detector.load(model)
