@@ -41,7 +41,8 @@ def small(outputs: list[nbformat.NotebookNode]) -> list[nbformat.NotebookNode]:
                 else {"image/png": data["image/png"]}
             )
         page = data.get("text/html")
-        if output.get("name") != "stderr" and (page is None or re.search("<table|<pre", page)):
+        is_noise = output.get("name") == "stderr" or "%|" in data.get("text/plain", "")
+        if not is_noise and (page is None or re.search("<table|<pre", page)):
             output.update({key: value for key, value in [("execution_count", None), ("metadata", {})] if key in output})
             kept.append(output)
     return kept
