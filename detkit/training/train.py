@@ -136,9 +136,10 @@ def _plan(task: Task, blueprint: Blueprint, network: Network, options: Options, 
     preset, views = blueprint.preset, 1 if options.augment is False else options.views
     resize = preset.can_grow and not (task.size or blueprint.start)
     if end is not None:
-        trained = blueprint.start is not None and set(task.classes) <= set(blueprint.start.card.classes)
+        known = blueprint.start.card.classes if blueprint.start else []
+        trained = task.held_out and set(task.classes) <= set(known)
         plan = plan_time(task, network, preset, end - time.monotonic(), views, resize, trained)
-        return replace(plan, trained=trained and task.held_out)
+        return replace(plan, trained=trained)
     plan = _as_asked(task, options)
     if task.device.type == "cpu" or not (preset.staged and task.held_out) or options.epochs or options.unfreeze:
         return plan
